@@ -1,0 +1,3 @@
+//! Keeps search indexes equal to their sources.
+
+pub mod sink;
