@@ -1,0 +1,173 @@
+//! The routing task: takes the lane's batch, wraps it in one `Arc`, and gives each subscription
+//! that it concerns a range of it.
+
+use std::any::type_name;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use super::Lane;
+use crate::event::{Batch, EventRef, Payload};
+use crate::pool::{Task, TaskRef, Worker};
+use crate::sync::{Mutex, survive};
+use crate::wait::wake_all;
+
+/// When a publisher is in full flow and the batch is still small, routing holds back this long:
+/// each swap takes the publisher's cache lines away from it.
+const BREATHER: Duration = Duration::from_micros(10);
+const SMALL_BATCH: Range<usize> = 4..1_024;
+/// About as many quick deliveries as pay for waking one more worker.
+const DELIVERIES_PER_WORKER: usize = 32_768;
+const RECYCLED_BATCHES: usize = 2;
+
+/// A batch on its way. When the last subscription is done with it, its buffers go back to the lane.
+pub(crate) struct Routed<T> {
+    pub(crate) batch: Batch<T>,
+    order: Vec<u32>,
+    recycled: Arc<Mutex<Vec<Batch<T>>>>,
+}
+
+impl<T> Drop for Routed<T> {
+    fn drop(&mut self) {
+        let mut batch = std::mem::take(&mut self.batch);
+        survive(|| batch.clear());
+        let mut recycled = self.recycled.lock();
+        if recycled.len() < RECYCLED_BATCHES {
+            recycled.push(batch);
+        }
+    }
+}
+
+/// Some of a batch's events, in order.
+pub(crate) struct Segment<T> {
+    pub(crate) routed: Arc<Routed<T>>,
+    /// The indexes that passed a filter. Without one, `range` is of the batch's shared order.
+    picked: Option<Arc<[u32]>>,
+    range: Range<u32>,
+}
+
+impl<T> Clone for Segment<T> {
+    fn clone(&self) -> Self {
+        self.part(0..self.len())
+    }
+}
+
+impl<T> Segment<T> {
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.range.len()
+    }
+
+    #[inline]
+    pub(crate) fn indexes(&self) -> &[u32] {
+        let all = self.picked.as_deref().unwrap_or(&self.routed.order);
+        &all[self.range.start as usize..self.range.end as usize]
+    }
+
+    pub(crate) fn event(&self, nth: usize) -> EventRef<'_, T> {
+        self.routed.batch.get(self.indexes()[nth])
+    }
+
+    pub(crate) fn part(&self, part: Range<usize>) -> Self {
+        let range = self.range.start + part.start as u32..self.range.start + part.end as u32;
+        Self { routed: self.routed.clone(), picked: self.picked.clone(), range }
+    }
+
+    pub(crate) fn with_only(self, indexes: Vec<u32>) -> Self {
+        Self { routed: self.routed, range: 0..indexes.len() as u32, picked: Some(indexes.into()) }
+    }
+}
+
+impl<T: Payload> Task for Lane<T> {
+    fn run(self: Arc<Self>, _: &Worker) -> Option<TaskRef> {
+        let (batch, mut wakers) = self.take_batch()?;
+        let mut barriers = std::mem::take(&mut wakers.barriers);
+        wake_all(wakers.publishers);
+        let mut ready = Vec::new();
+        let mut deliveries = 0;
+        // A panic here would be a fault of the bus; the lane must still run again.
+        survive(|| deliveries = self.deliver(batch, &mut ready));
+        wake_all(barriers.drain(..));
+        // Going behind the work just made keeps routing from running ahead of quick handlers.
+        ready.push(self.clone());
+        self.pool.push_all(ready, 1 + deliveries / DELIVERIES_PER_WORKER);
+        None
+    }
+
+    fn is_routing(&self) -> bool {
+        true
+    }
+}
+
+struct ToWake {
+    publishers: Vec<std::task::Waker>,
+    barriers: Vec<std::task::Waker>,
+}
+
+impl<T: Payload> Lane<T> {
+    #[inline(never)]
+    pub(super) fn schedule(self: &Arc<Self>) {
+        self.pool.push(self.clone());
+    }
+
+    /// Returns `None`, and lets the lane go idle, if there is nothing to route.
+    fn take_batch(&self) -> Option<(Batch<T>, ToWake)> {
+        let last = self.routes.lock().last_batch.take();
+        let mut intake = self.intake.lock();
+        if intake.batch.len() == 0 && intake.barriers.is_empty() {
+            intake.scheduled = false;
+            return None;
+        }
+        if let Some((last_swap, _)) = last
+            && SMALL_BATCH.contains(&intake.batch.len())
+        {
+            drop(intake);
+            while last_swap.elapsed() < BREATHER && !self.pool.has_ready() {
+                std::hint::spin_loop();
+            }
+            intake = self.intake.lock();
+        }
+        let empty = self.recycled.lock().pop().unwrap_or_default();
+        let batch = intake.swap(empty);
+        let mut wakers =
+            ToWake { publishers: vec![], barriers: std::mem::take(&mut intake.barriers) };
+        let capacity = Self::capacity(last.map_or(0, |(_, visits)| visits));
+        if batch.len() >= std::mem::replace(&mut intake.capacity, capacity) {
+            intake.when_full.gate.wake_waiters(&mut wakers.publishers);
+        }
+        Some((batch, wakers))
+    }
+
+    /// Returns the number of deliveries made.
+    fn deliver(&self, mut batch: Batch<T>, ready: &mut Vec<TaskRef>) -> usize {
+        let sorted = {
+            let mut routes = self.routes.lock();
+            let sorted = routes.sort(&batch);
+            let visits = sorted.groups.iter().map(|(members, _)| members.len()).sum();
+            routes.last_batch = Some((Instant::now(), visits));
+            sorted
+        };
+        if let Some(index) = sorted.last_unrouted {
+            self.unrouted.fetch_add(sorted.unrouted as u64, Relaxed);
+            if let Some(core) = self.core.upgrade() {
+                core.lanes.warn_of_other_types(batch.headers.topic(index), type_name::<T>());
+            }
+        }
+        // Held to the end: a tracked publish must not resolve while subscribers are still to come.
+        let receipts = std::mem::take(&mut batch.receipts);
+        let routed =
+            Arc::new(Routed { batch, order: sorted.order, recycled: self.recycled.clone() });
+        let mut deliveries = 0;
+        for (members, range) in sorted.groups {
+            for subscriber in members.values() {
+                let segment =
+                    Segment { routed: routed.clone(), picked: None, range: range.clone() };
+                subscriber.offer(segment, &receipts, ready);
+            }
+            deliveries += range.len() * members.len();
+        }
+        receipts.into_iter().for_each(|(_, receipt)| receipt.routed());
+        deliveries
+    }
+}

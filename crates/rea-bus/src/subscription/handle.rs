@@ -1,0 +1,95 @@
+//! The user's handle on a live subscription.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::{AnySubscriber, DeadLetter, Until, wait_until};
+use crate::stats::SubscriptionStats;
+use crate::wait::block_on;
+
+/// A live subscription. Dropping it unsubscribes at once: what was still queued is discarded, and
+/// counted. [`close`](Self::close) drains first.
+#[must_use = "dropping a subscription ends it; keep it, or call `detach`"]
+pub struct Subscription {
+    subscriber: Arc<dyn AnySubscriber>,
+    ends_on_drop: bool,
+}
+
+impl Subscription {
+    pub(super) fn new(subscriber: Arc<dyn AnySubscriber>) -> Self {
+        Self { subscriber, ends_on_drop: true }
+    }
+
+    /// The name that it was given, or else its pattern and a number.
+    pub fn name(&self) -> &str {
+        self.subscriber.name()
+    }
+
+    /// Its counters now.
+    pub fn stats(&self) -> SubscriptionStats {
+        self.subscriber.stats().0
+    }
+
+    /// Keeps it for the life of the bus.
+    pub fn detach(mut self) {
+        self.ends_on_drop = false;
+    }
+
+    /// Handles all that was published before this call, then ends. When it returns, no call is
+    /// running or will start, and the handler is dropped.
+    ///
+    /// Dropping the future is like dropping the subscription. From the subscription's own handler
+    /// it returns at once, and the draining goes on. A paused subscription cannot drain, and
+    /// discards the rest.
+    pub fn close(self) -> impl Future<Output = SubscriptionStats> + Send {
+        self.subscriber.clone().begin_close();
+        self.gone()
+    }
+
+    /// As [`close`](Self::close), blocking this thread.
+    pub fn close_blocking(self) -> SubscriptionStats {
+        block_on(self.close())
+    }
+
+    /// Discards what is queued, as dropping does, and also waits for the running calls to return.
+    pub fn abort(self) -> impl Future<Output = SubscriptionStats> + Send {
+        self.subscriber.clone().end();
+        self.gone()
+    }
+
+    async fn gone(mut self) -> SubscriptionStats {
+        wait_until(&*self.subscriber, Until::Gone).await;
+        self.ends_on_drop = false;
+        self.stats()
+    }
+
+    /// The events that it gave up on, oldest first.
+    pub fn dead_letters(&self) -> Vec<DeadLetter> {
+        self.subscriber.dead_letters()
+    }
+
+    /// Queues these dead letters again, for this subscription alone, behind what waits now.
+    /// Returns how many of them it still held.
+    pub fn replay_dead_letters(&self, letters: &[DeadLetter]) -> usize {
+        self.subscriber.clone().remove_dead_letters(letters, true)
+    }
+
+    /// Forgets these dead letters. Returns how many of them it still held.
+    pub fn drop_dead_letters(&self, letters: &[DeadLetter]) -> usize {
+        self.subscriber.clone().remove_dead_letters(letters, false)
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        if self.ends_on_drop {
+            self.subscriber.clone().end();
+        }
+    }
+}
+
+impl fmt::Debug for Subscription {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Subscription").field(&self.name()).finish()
+    }
+}

@@ -1,0 +1,64 @@
+//! An event that was copied out of its batch, with what the subscription knows about it.
+
+use smallvec::SmallVec;
+
+use crate::event::{Event, EventRef, Payload};
+use crate::publish::Receipt;
+use crate::subscription::Failure;
+use crate::sync::shielded;
+
+pub(in crate::subscription) struct Entry<T> {
+    pub event: Event<T>,
+    pub ticket: Ticket,
+}
+
+#[derive(Default)]
+pub(in crate::subscription) struct Ticket {
+    pub attempts: u32,
+    /// How many publishes it stands for at the gate: several after merging, none when replayed.
+    pub credits: u32,
+    pub receipts: SmallVec<[Receipt; 1]>,
+    /// Set when a filter panicked: the event becomes a dead letter when its turn comes.
+    pub doomed: Option<Box<Failure>>,
+}
+
+impl<T: Payload> Entry<T> {
+    /// Runs the payload's `Clone`. If that panics there is no event to keep, even as a dead letter.
+    pub fn copy(event: EventRef<'_, T>) -> Option<Self> {
+        let topic = event.topic();
+        let copied = shielded(|| event.to_event()).inspect_err(|panic| {
+            tracing::error!(topic, panic, "a payload's Clone panicked, so the event is discarded");
+        });
+        Some(Self { event: copied.ok()?, ticket: Ticket { credits: 1, ..Ticket::default() } })
+    }
+}
+
+/// The events of one handler call. They lie apart from their tickets, to be lent as a slice.
+pub(in crate::subscription) struct Job<T> {
+    pub events: Vec<Event<T>>,
+    pub tickets: Vec<Ticket>,
+}
+
+impl<T> Default for Job<T> {
+    fn default() -> Self {
+        Self { events: Vec::new(), tickets: Vec::new() }
+    }
+}
+
+impl<T> Job<T> {
+    pub fn len(&self) -> usize {
+        self.events.len()
+    }
+
+    pub fn push(&mut self, entry: Entry<T>) {
+        self.events.push(entry.event);
+        self.tickets.push(entry.ticket);
+    }
+
+    pub fn drain(&mut self) -> impl Iterator<Item = Entry<T>> {
+        self.events
+            .drain(..)
+            .zip(self.tickets.drain(..))
+            .map(|(event, ticket)| Entry { event, ticket })
+    }
+}

@@ -1,0 +1,227 @@
+//! The quick path's bookkeeping: a runner takes a whole segment, and reports once.
+//!
+//! With a concurrency above 1, a call that suddenly blocks must not hold up the other keys in its
+//! slice. So such slices are watched, and if one stands still its rest is taken back.
+
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use super::{Entry, Mailbox, Outbox, Parcel, Phase, Settled};
+use crate::event::{Key, Payload};
+use crate::lane::Segment;
+use crate::stats::Counts;
+use crate::subscription::Failure;
+use crate::subscription::rules::Rules;
+
+const WATCH_INTERVAL: Duration = Duration::from_millis(1);
+/// Past any real count of started events.
+const TAKEN_BACK: u32 = 1 << 30;
+
+/// What a running slice shares with other threads, outside the lock.
+#[derive(Default)]
+pub(in crate::subscription) struct SliceControl {
+    started: AtomicU32,
+    interrupted: AtomicBool,
+}
+
+impl SliceControl {
+    /// Asks to start one more event, after `started` of them.
+    #[inline(always)]
+    pub fn claim_next(&self, started: usize, is_watched: bool) -> bool {
+        if self.interrupted.load(Relaxed) {
+            false
+        } else if is_watched {
+            self.started.fetch_add(1, Relaxed) < TAKEN_BACK
+        } else {
+            self.started.store(started as u32 + 1, Relaxed);
+            true
+        }
+    }
+
+    pub fn interrupt(&self) {
+        self.interrupted.store(true, Relaxed);
+    }
+}
+
+pub(super) enum Slice<T> {
+    None,
+    Running,
+    Watched(Segment<T>),
+    /// Its rest is back in the inbox, and the key of the event in the handler is held.
+    TakenBack(Option<Box<Key>>),
+}
+
+impl<T> Slice<T> {
+    #[inline]
+    pub(super) fn is_running(&self) -> bool {
+        matches!(self, Self::Running | Self::Watched(_))
+    }
+}
+
+pub(super) struct Watch {
+    due: Instant,
+    progress: (u64, u32),
+}
+
+/// How a slice ended. All that it started were handled, but for the last if that `failed`.
+pub(in crate::subscription) struct SliceEnd<T> {
+    pub started: usize,
+    pub rest: Option<Segment<T>>,
+    pub failed: Option<Box<Failed<T>>>,
+}
+
+pub(in crate::subscription) struct Failed<T> {
+    /// Missing if the event could not be copied.
+    pub entry: Option<Entry<T>>,
+    pub failure: Failure,
+    pub at: Instant,
+}
+
+impl<T: Payload> Mailbox<T> {
+    /// The first event counts as started here; the others stay `queued` until the slice ends.
+    #[inline]
+    pub(super) fn begin_slice(
+        &mut self,
+        segment: Segment<T>,
+        rules: &Rules,
+        control: &SliceControl,
+        outbox: &mut Outbox<T>,
+    ) -> Segment<T> {
+        if rules.gate_counts {
+            rules.gate.release(None, 1, &mut outbox.wakers);
+        }
+        self.counts.queued -= 1;
+        self.counts.in_flight += 1;
+        self.busy += 1;
+        control.started.store(1, Relaxed);
+        control.interrupted.store(false, Relaxed);
+        self.slice =
+            if rules.is_serial() { Slice::Running } else { Slice::Watched(segment.clone()) };
+        segment
+    }
+
+    #[inline]
+    pub(in crate::subscription) fn end_slice(
+        &mut self,
+        end: SliceEnd<T>,
+        rules: &Rules,
+        outbox: &mut Outbox<T>,
+    ) {
+        let SliceEnd { started, mut rest, failed } = end;
+        self.busy -= 1;
+        let mut spend = |segment| outbox.settled.push(Settled::Spent(Parcel::Borrowed(segment)));
+        let mut held_key = None;
+        match std::mem::replace(&mut self.slice, Slice::None) {
+            Slice::TakenBack(key) => {
+                held_key = key;
+                rest.take().into_iter().for_each(&mut spend);
+            }
+            running => {
+                if let Slice::Watched(segment) = running {
+                    spend(segment);
+                }
+                self.count_passed(started, rules, outbox);
+            }
+        }
+        if let Some(rest) = rest {
+            self.return_rest(rest, outbox);
+        }
+        match failed.map(|failed| *failed) {
+            Some(Failed { entry: Some(entry), failure, at }) => {
+                if let Some(key) =
+                    entry.event.key().filter(|_| held_key.is_none() && !rules.is_serial())
+                {
+                    self.backlog().hold(key.clone());
+                }
+                return self.fail(entry, failure, (at, fastrand::f64()), rules, outbox);
+            }
+            Some(_) => self.counts.discarded += 1,
+            None => self.counts.handled += 1,
+        }
+        self.counts.in_flight -= 1;
+        if let Some(key) = held_key {
+            self.backlog().release(&key);
+        }
+    }
+
+    /// Counts all but the last of `started` events as handled.
+    #[inline]
+    fn count_passed(&mut self, started: usize, rules: &Rules, outbox: &mut Outbox<T>) {
+        self.counts.queued -= started as u64 - 1;
+        self.counts.handled += started as u64 - 1;
+        if rules.gate_counts && started > 1 {
+            rules.gate.release(None, started - 1, &mut outbox.wakers);
+        }
+    }
+
+    fn return_rest(&mut self, rest: Segment<T>, outbox: &mut Outbox<T>) {
+        if self.phase == Phase::Ended {
+            self.count_discarded(rest.len());
+            outbox.settled.push(Settled::Spent(Parcel::Borrowed(rest)));
+        } else {
+            self.inbox.put_back(rest);
+        }
+    }
+
+    /// Whether a running slice should stop after its current event.
+    #[inline]
+    pub(in crate::subscription) fn wants_interrupt(&self) -> bool {
+        (self.inbox.has_copies() || self.phase == Phase::Ended) && self.slice.is_running()
+    }
+
+    /// The counts, with a running slice's progress so far.
+    pub(in crate::subscription) fn current_counts(&self, control: &SliceControl) -> Counts {
+        let mut counts = self.counts;
+        if self.slice.is_running() {
+            let passed = u64::from(control.started.load(Relaxed)) - 1;
+            counts.queued -= passed;
+            counts.handled += passed;
+        }
+        counts
+    }
+
+    fn progress(&self, control: &SliceControl) -> (u64, u32) {
+        let Counts { handled, dead_lettered, retried, .. } = self.counts;
+        (handled + dead_lettered + retried, control.started.load(Relaxed))
+    }
+
+    pub(super) fn keep_watch(
+        &mut self,
+        now: impl Fn() -> Instant,
+        rules: &Rules,
+        control: &SliceControl,
+    ) -> Option<Instant> {
+        if self.watch.is_none() && self.busy > 0 && !rules.is_serial() && self.runs_alone(rules) {
+            self.watch =
+                Some(Watch { due: now() + WATCH_INTERVAL, progress: self.progress(control) });
+        }
+        self.watch.as_ref().map(|watch| watch.due)
+    }
+
+    pub(super) fn check_watch(
+        &mut self,
+        now: Instant,
+        rules: &Rules,
+        control: &SliceControl,
+        outbox: &mut Outbox<T>,
+    ) {
+        let Some(watch) = self.watch.take_if(|watch| watch.due <= now) else { return };
+        if self.busy == 0 || watch.progress != self.progress(control) {
+            return;
+        }
+        self.pace.doubt();
+        let Slice::Watched(segment) = &self.slice else { return };
+        let segment = segment.clone();
+        let started = control.started.swap(TAKEN_BACK, Relaxed) as usize;
+        let key = segment.event(started - 1).key();
+        if let Some(key) = &key {
+            self.backlog().hold(key.clone());
+        }
+        self.slice = Slice::TakenBack(key.map(Box::new));
+        self.count_passed(started, rules, outbox);
+        if started < segment.len() {
+            self.return_rest(segment.part(started..segment.len()), outbox);
+        }
+        outbox.settled.push(Settled::Spent(Parcel::Borrowed(segment)));
+    }
+}

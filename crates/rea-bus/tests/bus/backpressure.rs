@@ -1,0 +1,145 @@
+use std::time::Duration;
+
+use futures::FutureExt;
+use rea_bus::{Bus, LANE_CAPACITY, Overflow, Refusal, SubscribeError};
+
+use crate::support::*;
+
+#[test]
+fn a_small_wait_buffer_is_exact_and_holds_only_its_own_topics() {
+    let bus = Bus::new();
+    let (_slow, seen, gate) =
+        stuck(&bus, bus.subscribe("t").name("slow").buffer(3, Overflow::Wait));
+    let (_other, other_seen) = recording(bus.subscribe("other"));
+    (1..=3_u32).for_each(|number| bus.try_publish("t", number).unwrap());
+
+    let slow = Some("slow".to_owned());
+    let error = bus.try_publish("t", 4_u32).unwrap_err();
+    assert_eq!(*error.refusal(), Refusal::Full { subscription: slow.clone() });
+    let error =
+        bus.publish_timeout("t", error.into_payload(), Duration::from_millis(5)).unwrap_err();
+    assert_eq!(*error.refusal(), Refusal::TimedOut { subscription: slow });
+    publish_all(&bus, "other", 0..100);
+    other_seen.at_least(100);
+
+    gate.open();
+    publish_all(&bus, "t", error.into_payload()..=1_000);
+    assert_eq!(seen.at_least(1_000), Vec::from_iter(1..=1_000));
+}
+
+#[test]
+fn the_default_buffer_is_bounded_and_loses_nothing() {
+    let bus = Bus::new();
+    let (subscription, seen, gate) = stuck(&bus, bus.subscribe("t"));
+    let mut published = 0_u32;
+    while !matches!(
+        bus.try_publish("t", published + 1).inspect(|()| published += 1),
+        Err(error) if matches!(error.refusal(), Refusal::Full { subscription: Some(_) })
+    ) {}
+    assert!((LANE_CAPACITY..=3 * LANE_CAPACITY).contains(&(published as usize)), "{published}");
+    gate.open();
+    assert_eq!(subscription.close_blocking().counts.discarded, 0);
+    assert_eq!(seen.now(), Vec::from_iter(1..=published));
+}
+
+#[test]
+fn filtered_events_give_their_room_back() {
+    let bus = Bus::new();
+    let (subscription, seen) = recording(
+        bus.subscribe::<u32>("t").buffer(2, Overflow::Wait).filter(|e| *e.payload() == 500),
+    );
+    publish_all(&bus, "t", 0..1_000);
+    assert_eq!((subscription.close_blocking().counts.filtered, seen.now()), (999, vec![500]));
+}
+
+#[test]
+fn a_cancelled_publish_reaches_nobody_and_passes_on_its_turn() {
+    let bus = Bus::new();
+    let mut stream = bus.subscribe::<u32>("t").buffer(1, Overflow::Wait).stream().unwrap();
+    let (_bystander, seen) = recording(bus.subscribe("t"));
+    bus.publish_blocking("t", 1_u32).unwrap();
+    let mut cancelled = Box::pin(bus.publish("t", 2_u32));
+    assert!(cancelled.as_mut().now_or_never().is_none());
+    std::thread::scope(|scope| {
+        scope.spawn(|| bus.publish_timeout("t", 3_u32, PATIENCE).unwrap());
+        assert_eq!(stream.recv_blocking().unwrap().into_payload(), 1);
+        drop(cancelled);
+    });
+    assert_eq!(seen.at_least(2), [1, 3]);
+}
+
+#[test]
+fn dropping_a_full_subscription_frees_its_publishers() {
+    let bus = Bus::new();
+    let stream = bus.subscribe::<u32>("t").buffer(1, Overflow::Wait).stream().unwrap();
+    bus.publish_blocking("t", 1_u32).unwrap();
+    let mut waiting = Box::pin(bus.publish("t", 2_u32));
+    assert!(waiting.as_mut().now_or_never().is_none());
+    drop(stream);
+    futures::executor::block_on(waiting).unwrap();
+}
+
+#[test]
+fn the_dropping_policies_keep_exactly_their_capacity() {
+    for (overflow, kept) in [(Overflow::DropNewest, 1..=10), (Overflow::DropOldest, 191..=200)] {
+        let bus = Bus::new();
+        let (subscription, seen, gate) = stuck(&bus, bus.subscribe("t").buffer(10, overflow));
+        publish_all(&bus, "t", 1..=200);
+        await_accepted(&subscription, 201);
+        gate.open();
+        assert_eq!(subscription.close_blocking().counts.discarded, 190);
+        assert_eq!(seen.now(), Vec::from_iter(kept));
+    }
+}
+
+#[test]
+fn latest_per_key_replaces_in_place_and_makes_new_keys_wait() {
+    let bus = Bus::new();
+    let (subscription, seen, gate) =
+        stuck(&bus, bus.subscribe("t").buffer(2, Overflow::LatestPerKey));
+    let replaced = bus.event("t", 1_u32).key("a").publish_tracked_blocking().unwrap();
+    for (key, number) in [("b", 2_u32), ("a", 3), ("b", 4), ("a", 5)] {
+        bus.event("t", number).key(key).try_publish().unwrap();
+    }
+    assert!(bus.event("t", 6_u32).key("c").try_publish().is_err());
+    await_accepted(&subscription, 6);
+    gate.open();
+    bus.event("t", 6_u32).key("c").publish_blocking().unwrap();
+    assert!(replaced.wait_blocking().is_handled());
+    assert_eq!(subscription.close_blocking().counts.discarded, 3);
+    assert_eq!(seen.now(), [5, 4, 6]);
+}
+
+#[test]
+fn merging_combines_payloads_and_keeps_the_higher_priority() {
+    let bus = Bus::new();
+    let builder = bus
+        .subscribe::<u32>("t")
+        .buffer(8, Overflow::LatestPerKey)
+        .merge(|older, newer| older * 10 + newer);
+    let (subscription, seen, gate) = stuck(&bus, builder);
+    for (key, number, priority) in [("a", 9_u32, 0), ("b", 1, 0), ("b", 2, 5), ("b", 3, 0)] {
+        bus.event("t", number).key(key).priority(priority).publish_blocking().unwrap();
+    }
+    await_accepted(&subscription, 5);
+    gate.open();
+    assert_eq!(seen.at_least(2), [123, 9]);
+}
+
+#[test]
+fn settings_that_cannot_work_are_refused() {
+    let bus = Bus::new();
+    let new = || bus.subscribe::<u32>("t");
+    for refused in [
+        new().buffer(0, Overflow::Wait).handle(|_| {}),
+        new().concurrency(0).handle(|_| {}),
+        new().concurrency(usize::MAX).handle(|_| {}),
+        new().concurrency(2).handle_mut(|_| {}),
+        new().max_dead_letters(0).handle(|_| {}),
+        new().merge(|_, newer| *newer).handle(|_| {}),
+        new().handle_batch(0, Duration::ZERO, |_| {}),
+    ] {
+        assert!(matches!(refused, Err(SubscribeError::InvalidSetting(_))));
+    }
+    assert!(bus.snapshot().subscriptions.is_empty());
+}

@@ -1,0 +1,123 @@
+//! Ways to wait on state instead of on time.
+
+use std::sync::{Arc, Condvar, Mutex};
+use std::time::{Duration, Instant};
+
+use rea_bus::{Bus, Counts, Retry, Subscription, SubscriptionBuilder};
+
+/// Only a failing test waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const AT_ONCE: Retry = Retry::times(3).backoff(Duration::ZERO, Duration::ZERO);
+
+/// A list that handlers add to and tests wait on.
+pub struct Seen<T>(Arc<(Mutex<Vec<T>>, Condvar)>);
+
+impl<T> Clone for Seen<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T: Clone> Seen<T> {
+    pub fn new() -> Self {
+        Self(Arc::default())
+    }
+
+    pub fn push(&self, item: T) {
+        self.0.0.lock().unwrap().push(item);
+        self.0.1.notify_all();
+    }
+
+    pub fn now(&self) -> Vec<T> {
+        self.0.0.lock().unwrap().clone()
+    }
+
+    #[track_caller]
+    pub fn at_least(&self, count: usize) -> Vec<T> {
+        let (list, changed) = &*self.0;
+        let waited =
+            changed.wait_timeout_while(list.lock().unwrap(), PATIENCE, |l| l.len() < count);
+        let list = waited.unwrap().0.clone();
+        assert!(list.len() >= count, "saw {} of {count}", list.len());
+        list
+    }
+}
+
+/// Holds handlers until it is opened.
+#[derive(Clone)]
+pub struct Gate {
+    arrivals: Seen<()>,
+    opened: Seen<()>,
+}
+
+impl Gate {
+    pub fn new() -> Self {
+        Self { arrivals: Seen::new(), opened: Seen::new() }
+    }
+
+    pub fn pass(&self) {
+        self.arrivals.push(());
+        self.opened.at_least(1);
+    }
+
+    #[track_caller]
+    pub fn await_arrivals(&self, count: usize) {
+        self.arrivals.at_least(count);
+    }
+
+    pub fn open(&self) {
+        self.opened.push(());
+    }
+}
+
+pub fn recording(builder: SubscriptionBuilder<u32>) -> (Subscription, Seen<u32>) {
+    let seen = Seen::new();
+    let record = seen.clone();
+    (builder.handle(move |event| record.push(*event.payload())).unwrap(), seen)
+}
+
+/// A subscription on "t" whose handler is stuck in event 0, and records the events after it.
+pub fn stuck(bus: &Bus, builder: SubscriptionBuilder<u32>) -> (Subscription, Seen<u32>, Gate) {
+    let (seen, gate) = (Seen::new(), Gate::new());
+    let (record, hold) = (seen.clone(), gate.clone());
+    let subscription = builder.handle(move |event| match *event.payload() {
+        0 => hold.pass(),
+        number => record.push(number),
+    });
+    bus.publish_blocking("t", 0_u32).unwrap();
+    gate.await_arrivals(1);
+    (subscription.unwrap(), seen, gate)
+}
+
+pub fn publish_all(bus: &Bus, topic: &str, numbers: impl IntoIterator<Item = u32>) {
+    numbers.into_iter().for_each(|number| bus.publish_blocking(topic, number).unwrap());
+}
+
+#[track_caller]
+pub fn idle(bus: &Bus) {
+    assert!(bus.wait_idle_blocking(PATIENCE), "not idle: {:#?}", bus.snapshot());
+}
+
+#[track_caller]
+pub fn eventually(holds: impl Fn() -> bool) {
+    let began = Instant::now();
+    while !holds() {
+        assert!(began.elapsed() < PATIENCE, "it never came true");
+        std::thread::sleep(Duration::from_micros(200));
+    }
+}
+
+#[track_caller]
+pub fn await_accepted(subscription: &Subscription, accepted: u64) {
+    eventually(|| subscription.stats().counts.accepted == accepted);
+}
+
+#[track_caller]
+pub fn assert_accounted(counts: Counts) {
+    let Counts { handled, discarded, dead_lettered, queued, in_flight, .. } = counts;
+    assert_eq!(
+        counts.accepted,
+        handled + discarded + dead_lettered + queued + in_flight,
+        "{counts:?}"
+    );
+}
