@@ -1,5 +1,7 @@
 //! The last stage: where documents are written, and read back from.
 
+pub mod embedded;
+
 use async_trait::async_trait;
 use serde::Serialize;
 use serde_json::value::RawValue;
@@ -56,7 +58,11 @@ pub trait IndexReader: Send + Sync {
 
     /// Up to `limit` documents whose ids follow `after`, in byte order of id. A page of large
     /// documents may be shorter; only an empty one means the end.
-    async fn documents(&self, after: Option<&str>, limit: usize) -> Result<Vec<Document>, SinkError>;
+    async fn documents(
+        &self,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<Document>, SinkError>;
 
     /// How many documents there are.
     async fn count(&self) -> Result<u64, SinkError>;

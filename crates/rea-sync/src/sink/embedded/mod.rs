@@ -1,0 +1,42 @@
+//! The embedded index: a tantivy index in a directory, for documents of any shape.
+//!
+//! One process writes it, through [`EmbeddedSink`]; any number read it, through [`EmbeddedReader`].
+//! `docs/search.md` describes the queries.
+
+mod catalog;
+mod directory;
+mod document;
+mod error;
+mod fold;
+mod format;
+mod merge;
+mod query;
+mod reader;
+mod sink;
+mod snapshot;
+mod syntax;
+mod term;
+mod tokenizer;
+mod writer;
+
+pub use reader::EmbeddedReader;
+pub use sink::EmbeddedSink;
+
+/// What a benchmark needs to give tantivy alone the same work as the sink gives it.
+#[doc(hidden)]
+pub mod baseline {
+    use std::path::Path;
+
+    use tantivy::directory::MmapDirectory;
+    use tantivy::{Index, TantivyDocument};
+
+    /// Creates a bare index with the sink's schema and tokenizers in an existing, empty directory.
+    pub fn create_index(dir: &Path) -> tantivy::Result<Index> {
+        super::format::create_index(MmapDirectory::open(dir)?)
+    }
+
+    /// The document that the sink would hand to tantivy, or why it would reject it.
+    pub fn document(id: &str, json: &str) -> Result<TantivyDocument, String> {
+        super::document::Builder::default().build(id, json).map(|built| built.document)
+    }
+}

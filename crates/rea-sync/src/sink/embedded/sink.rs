@@ -1,0 +1,184 @@
+//! The sink and its batches.
+
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, Weak};
+
+use async_trait::async_trait;
+use tantivy::Index;
+
+use super::directory::WriterDirectory;
+use super::document::{Builder, MAX_ID_BYTES};
+use super::error::{blocking, damaged, explain};
+use super::format;
+use super::reader::EmbeddedReader;
+use super::writer::{Group, Writer, lock};
+use crate::sink::{Rejected, Sink, SinkBatch, SinkError, Write};
+
+const LOCK_FILE: &str = ".rea.lock";
+
+/// The writing side of an embedded index. It holds the directory until it and its batches are dropped.
+pub struct EmbeddedSink {
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    dir: PathBuf,
+    identity: String,
+    writer: Mutex<Arc<Writer>>,
+    /// Unlike tantivy's lock, this also covers creation, and the time between two writers.
+    _lock: File,
+}
+
+impl EmbeddedSink {
+    /// Opens the index in `dir`, or creates it. Blocks, and reads the whole index once to check it.
+    pub fn open(dir: &Path) -> Result<Self, SinkError> {
+        let _lock = claim(dir)?;
+        let directory = WriterDirectory::open(dir).map_err(|error| explain(dir, error))?;
+        if !format::exists(dir)? {
+            format::create(dir, directory.clone())?;
+        }
+        let (index, identity) = format::open(dir, directory.clone())?;
+        check_files(dir, &index)?;
+        let writer = Writer::start(dir, directory, &index).map_err(|error| explain(dir, error))?;
+        let writer = Mutex::new(Arc::new(writer));
+        Ok(Self { shared: Arc::new(Shared { dir: dir.to_owned(), identity, writer, _lock }) })
+    }
+
+    /// A reader of this index. It does not keep the sink open.
+    pub fn reader(&self) -> EmbeddedReader {
+        EmbeddedReader::new(&self.shared.dir)
+    }
+}
+
+/// Makes the directory and locks it. The system releases the lock however the process ends.
+fn claim(dir: &Path) -> Result<File, SinkError> {
+    let file = fs::create_dir_all(dir).and_then(|()| File::create(dir.join(LOCK_FILE)));
+    let file = file.map_err(|error| explain(dir, error))?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::Error(error)) => Err(explain(dir, error)),
+        Err(TryLockError::WouldBlock) => Err(SinkError::Unavailable(format!(
+            "the index in {} is being written by another rea; stop that one, or use another data_dir",
+            dir.display(),
+        ))),
+    }
+}
+
+/// Finds damage before a merge can copy it into a file with a good checksum.
+fn check_files(dir: &Path, index: &Index) -> Result<(), SinkError> {
+    if let Some(file) =
+        index.validate_checksum().map_err(|error| explain(dir, error))?.iter().next()
+    {
+        return Err(damaged(dir, format!("{} fails its checksum", file.display())));
+    }
+    let open_segments = || {
+        for segment in index.searchable_segments()? {
+            tantivy::SegmentReader::open(&segment)?.inverted_index(format::WORDS)?;
+        }
+        tantivy::Result::Ok(())
+    };
+    open_segments().map_err(|error| explain(dir, error))
+}
+
+impl Sink for EmbeddedSink {
+    fn batch(&self) -> Box<dyn SinkBatch> {
+        Box::new(Batch { shared: self.shared.clone(), receipts: Vec::new() })
+    }
+
+    fn identity(&self) -> String {
+        self.shared.identity.clone()
+    }
+}
+
+impl Shared {
+    /// The writer; if it has failed, a new one that starts from the last commit.
+    fn working_writer(&self) -> Result<Arc<Writer>, SinkError> {
+        let dir = &self.dir;
+        let mut writer = lock(&self.writer);
+        if writer.has_failed() {
+            let directory = WriterDirectory::open(dir).map_err(|error| explain(dir, error))?;
+            let (index, identity) = format::open(dir, directory.clone())?;
+            if identity != self.identity {
+                return Err(damaged(dir, "it was replaced while rea ran"));
+            }
+            *writer = Arc::new(
+                Writer::start(dir, directory, &index).map_err(|error| explain(dir, error))?,
+            );
+        }
+        Ok(writer.clone())
+    }
+
+    /// Stops when `caller` is gone: a later batch may by then hold newer states of the same ids.
+    fn write(
+        &self,
+        writes: Vec<Write>,
+        caller: &Weak<()>,
+    ) -> Result<(Option<Receipt>, Vec<Rejected>), SinkError> {
+        let writer = self.working_writer()?;
+        let mut builder = Builder::default();
+        let mut rejected = Vec::new();
+        let mut last_group = None;
+        let mut group = Group::default();
+        let mut writes = writes.into_iter().peekable();
+        while let Some(Write { id, json }) = writes.next() {
+            match json.map(|json| builder.build(&id, &json)).transpose() {
+                // No document has such an id, so it is already deleted.
+                Ok(None) if id.len() > MAX_ID_BYTES => {}
+                Ok(built) => group.push(id, built),
+                Err(reason) => rejected.push(Rejected { id, reason }),
+            }
+            if group.is_full() || (writes.peek().is_none() && !group.is_empty()) {
+                last_group =
+                    writer.queue(std::mem::take(&mut group), || caller.strong_count() > 0)?;
+                if last_group.is_none() {
+                    break;
+                }
+            }
+        }
+        Ok((last_group.map(|group| Receipt { writer, group }), rejected))
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        lock(&self.writer).close();
+    }
+}
+
+/// Says who took some writes. Only that writer can tell whether they became durable.
+struct Receipt {
+    writer: Arc<Writer>,
+    group: u64,
+}
+
+struct Batch {
+    shared: Arc<Shared>,
+    /// The latest from each writer that took a part of this batch.
+    receipts: Vec<Receipt>,
+}
+
+#[async_trait]
+impl SinkBatch for Batch {
+    async fn write(&mut self, writes: Vec<Write>) -> Result<Vec<Rejected>, SinkError> {
+        let waiting = Arc::new(());
+        let (shared, caller) = (self.shared.clone(), Arc::downgrade(&waiting));
+        let (receipt, rejected) =
+            blocking(&self.shared.dir, move || shared.write(writes, &caller)).await?;
+        if let Some(receipt) = receipt {
+            self.receipts.pop_if(|earlier| Arc::ptr_eq(&earlier.writer, &receipt.writer));
+            self.receipts.push(receipt);
+        }
+        Ok(rejected)
+    }
+
+    async fn commit(self: Box<Self>) -> Result<(), SinkError> {
+        let dir = self.shared.dir.clone();
+        blocking(&dir, move || {
+            // Named whole, so that the batch keeps the sink open until the commit is over.
+            let batch = self;
+            batch.receipts.iter().try_for_each(|receipt| receipt.writer.commit(receipt.group))
+        })
+        .await
+    }
+}

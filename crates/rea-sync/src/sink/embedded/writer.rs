@@ -1,0 +1,166 @@
+//! One tantivy writer, from its opening to its first failure, and the grouping of its commits.
+//!
+//! Groups of changes are numbered as they are queued, and a commit covers all those before it. A
+//! writer that fails has lost an unknown part of what it held, so it refuses everything from then on;
+//! the numbers still tell whose changes were durable by then.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use tantivy::indexer::{IndexWriterOptions, UserOperation};
+use tantivy::query::TermSetQuery;
+use tantivy::{Index, IndexWriter, TantivyDocument};
+
+use super::directory::WriterDirectory;
+use super::document::Built;
+use super::error::explain;
+use super::merge::TieredMerges;
+use super::term::id_term;
+use crate::sink::SinkError;
+
+const MAX_INDEXING_THREADS: usize = 4;
+const ARENA_BYTES_PER_THREAD: usize = 32 << 20;
+/// tantivy's queue is bounded by count only. It is drained whenever this much has gone into it.
+const MAX_QUEUED_BYTES: usize = 48 << 20;
+
+/// Changes that no commit separates, and that one thread indexes, so that a few make one segment.
+#[derive(Default)]
+pub struct Group {
+    /// Each id's last state, in the order of arrival; `None` deletes.
+    changes: Vec<Option<TantivyDocument>>,
+    positions: foldhash::HashMap<String, usize>,
+    bytes: usize,
+}
+
+impl Group {
+    const MAX_CHANGES: usize = 256;
+    const MAX_BYTES: usize = 1 << 20;
+
+    pub fn push(&mut self, id: String, built: Option<Built>) {
+        self.bytes += id.len() + built.as_ref().map_or(0, |built| built.bytes);
+        if let Some(earlier) = self.positions.insert(id, self.changes.len()) {
+            self.changes[earlier] = None;
+        }
+        self.changes.push(built.map(|built| built.document));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.changes.is_empty()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.changes.len() >= Self::MAX_CHANGES || self.bytes >= Self::MAX_BYTES
+    }
+}
+
+struct Queue {
+    tantivy: IndexWriter,
+    last_group: u64,
+    bytes: usize,
+}
+
+pub struct Writer {
+    dir: PathBuf,
+    directory: WriterDirectory,
+    queue: Mutex<Result<Queue, SinkError>>,
+    /// The last durable group. Held throughout a commit, so that those who wait share the next one.
+    committed: Mutex<u64>,
+}
+
+impl Writer {
+    pub fn start(dir: &Path, directory: WriterDirectory, index: &Index) -> tantivy::Result<Self> {
+        let options = IndexWriterOptions::builder()
+            .num_worker_threads(
+                std::thread::available_parallelism()?.get().min(MAX_INDEXING_THREADS),
+            )
+            .memory_budget_per_thread(ARENA_BYTES_PER_THREAD)
+            .build();
+        let tantivy = index.writer_with_options(options)?;
+        tantivy.set_merge_policy(Box::new(TieredMerges));
+        // An unfinished commit leaves files under names that the next one may choose again.
+        tantivy.garbage_collect_files().wait()?;
+        // tantivy stamps a writer's first operation like the last commit, so a merge would take a first
+        // delete for committed. An empty operation uses that stamp up.
+        tantivy.run([])?;
+        let queue = Mutex::new(Ok(Queue { tantivy, last_group: 0, bytes: 0 }));
+        Ok(Self { dir: dir.to_owned(), directory, queue, committed: Mutex::new(0) })
+    }
+
+    pub fn has_failed(&self) -> bool {
+        lock(&self.queue).is_err()
+    }
+
+    /// Queues `group` and gives its number. `is_wanted` is asked while nothing else can be queued.
+    pub fn queue(
+        &self,
+        group: Group,
+        is_wanted: impl FnOnce() -> bool,
+    ) -> Result<Option<u64>, SinkError> {
+        let old_versions = TermSetQuery::new(group.positions.keys().map(|id| id_term(id)));
+        let adds: Vec<_> = group.changes.into_iter().flatten().map(UserOperation::Add).collect();
+        self.with_queue(|queue| {
+            if !is_wanted() {
+                return Ok(None);
+            }
+            if queue.bytes >= MAX_QUEUED_BYTES {
+                queue.tantivy.prepare_commit()?;
+                queue.bytes = 0;
+            }
+            // One delete for the group: each delete is kept, and run against every segment.
+            queue.tantivy.delete_query(Box::new(old_versions))?;
+            if let Err(vague) = queue.tantivy.run(adds) {
+                // The cause is with the indexing thread that died, and preparing a commit joins it.
+                return Err(queue.tantivy.prepare_commit().err().unwrap_or(vague));
+            }
+            queue.bytes += group.bytes;
+            queue.last_group += 1;
+            Ok(Some(queue.last_group))
+        })
+    }
+
+    /// Returns once the groups up to `group` are durable.
+    pub fn commit(&self, group: u64) -> Result<(), SinkError> {
+        let mut committed = lock(&self.committed);
+        if *committed >= group {
+            return Ok(());
+        }
+        let (last_group, publishing) = self.with_queue(|queue| {
+            queue.bytes = 0;
+            Ok((queue.last_group, queue.tantivy.prepare_commit()?.commit_future()))
+        })?;
+        // Other batches go on indexing while this commit waits for the disk.
+        let published = publishing.wait();
+        // A commit that is under way when the writer stops reports success without having been saved.
+        self.with_queue(|_| published)?;
+        *committed = last_group;
+        Ok(())
+    }
+
+    /// Stops all changes to the directory. What was not committed is lost.
+    pub fn close(&self) {
+        let closed =
+            SinkError::Unavailable(format!("the index in {} is closed", self.dir.display()));
+        self.stop(&mut lock(&self.queue), closed);
+    }
+
+    fn with_queue<T>(
+        &self,
+        step: impl FnOnce(&mut Queue) -> tantivy::Result<T>,
+    ) -> Result<T, SinkError> {
+        let mut queue = lock(&self.queue);
+        let result = step(queue.as_mut().map_err(|failure| failure.clone())?);
+        result
+            .map_err(|error| explain(&self.dir, error))
+            .inspect_err(|failure| self.stop(&mut queue, failure.clone()))
+    }
+
+    fn stop(&self, queue: &mut Result<Queue, SinkError>, cause: SinkError) {
+        self.directory.fence(&cause.to_string());
+        *queue = Err(cause);
+    }
+}
+
+/// These locks guard no invariant that a panic of their holder could break half-way.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
