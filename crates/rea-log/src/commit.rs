@@ -1,0 +1,75 @@
+//! What a log holds, and the changes that can be made to it.
+
+/// The content of an entry: usually a whole batch, as a row costs far more than a byte.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Record {
+    /// When the work that it stands for began, on any clock that only goes up, below 2^63. Work
+    /// derived from an entry keeps its origin, so the oldest one left tells how far all has got.
+    pub origin: u64,
+    /// How many pieces of work it stands for.
+    pub items: u64,
+    /// The work itself.
+    pub body: Vec<u8>,
+}
+
+/// A record in a topic.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Entry {
+    /// Above 0, and above that of every earlier entry. Numbers are never used twice.
+    pub number: u64,
+    /// What was appended.
+    pub record: Record,
+}
+
+/// Changes that become durable together or not at all, in the order given.
+#[derive(Debug, Default)]
+pub struct Commit(pub(crate) Vec<Change>);
+
+#[derive(Debug)]
+pub(crate) enum Change {
+    Append { topic: String, record: Record },
+    Acknowledge { topic: String, through: u64 },
+    Put { space: String, key: String, value: Vec<u8> },
+    Remove { space: String, key: String },
+}
+
+impl Commit {
+    /// Adds an entry to the end of a topic.
+    pub fn append(&mut self, topic: &str, record: Record) {
+        self.0.push(Change::Append { topic: topic.into(), record });
+    }
+
+    /// Removes a topic's entries up to and including the one with this number.
+    pub fn acknowledge(&mut self, topic: &str, through: u64) {
+        self.0.push(Change::Acknowledge { topic: topic.into(), through });
+    }
+
+    /// Removes all of a topic's entries.
+    pub fn clear(&mut self, topic: &str) {
+        self.acknowledge(topic, i64::MAX as u64);
+    }
+
+    /// Sets the value of a key.
+    pub fn put(&mut self, space: &str, key: &str, value: Vec<u8>) {
+        self.0.push(Change::Put { space: space.into(), key: key.into(), value });
+    }
+
+    /// Removes a key, if it is there.
+    pub fn remove(&mut self, space: &str, key: &str) {
+        self.0.push(Change::Remove { space: space.into(), key: key.into() });
+    }
+
+    /// Whether it changes nothing.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn topics(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(|change| match change {
+            Change::Append { topic, .. } | Change::Acknowledge { topic, .. } => {
+                Some(topic.as_str())
+            }
+            Change::Put { .. } | Change::Remove { .. } => None,
+        })
+    }
+}

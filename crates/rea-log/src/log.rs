@@ -1,0 +1,148 @@
+//! The log's public face.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+
+use tokio::sync::{oneshot, watch};
+
+use crate::store::Store;
+use crate::writer::{self, Request, Watchers};
+use crate::{Commit, Entry, LogError};
+
+/// An open log. Clones share it. Only one process may have a file open; the caller sees to that.
+#[derive(Clone)]
+pub struct Log(Arc<Shared>);
+
+struct Shared {
+    path: PathBuf,
+    requests: mpsc::Sender<Request>,
+    reader: Mutex<Store>,
+    watchers: Arc<Watchers>,
+}
+
+/// What is not yet acknowledged in some topics.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Backlog {
+    /// The sum of the entries' items.
+    pub items: u64,
+    /// The lowest of their origins, or `None` if there are no entries.
+    pub oldest_origin: Option<u64>,
+}
+
+impl Log {
+    /// Opens the file, or creates it.
+    pub fn open(path: &Path) -> Result<Self, LogError> {
+        let (store, reader) = (Store::open(path)?, Store::open(path)?);
+        let (requests, queue) = mpsc::channel();
+        let watchers = Arc::<Watchers>::default();
+        let (own_path, own_watchers) = (path.to_owned(), watchers.clone());
+        std::thread::Builder::new()
+            .name("rea-log".into())
+            .spawn(move || writer::write(store, &own_path, &queue, &own_watchers))
+            .map_err(|error| LogError::unavailable(path, error))?;
+        Ok(Self(Arc::new(Shared {
+            path: path.into(),
+            requests,
+            reader: Mutex::new(reader),
+            watchers,
+        })))
+    }
+
+    /// Returns once the changes are on disk, and all that were submitted before them.
+    ///
+    /// Cancelling it after its first poll does not take the commit back.
+    pub async fn commit(&self, commit: Commit) -> Result<(), LogError> {
+        let (reply, answer) = oneshot::channel();
+        // If the writer is gone, the reply is dropped, which the wait below reports.
+        let _ = self.0.requests.send((commit, reply));
+        answer
+            .await
+            .unwrap_or_else(|_| Err(LogError::unavailable(&self.0.path, "its writer ended")))
+    }
+
+    /// A topic's entries after the one numbered `after`, in order, until they hold `enough_items`.
+    pub async fn read(
+        &self,
+        topic: &str,
+        after: u64,
+        enough_items: u64,
+    ) -> Result<Vec<Entry>, LogError> {
+        let topic = topic.to_owned();
+        self.query(move |store| store.read(&topic, after, enough_items)).await
+    }
+
+    /// What these topics hold, at one moment.
+    pub async fn backlog(&self, topics: &[&str]) -> Result<Backlog, LogError> {
+        let topics: Vec<_> = topics.iter().map(ToString::to_string).collect();
+        self.query(move |store| store.backlog(&topics)).await
+    }
+
+    /// Waits until the backlog of these topics is one that `is_reached` accepts.
+    pub async fn wait_for(
+        &self,
+        topics: &[&str],
+        is_reached: impl Fn(Backlog) -> bool,
+    ) -> Result<(), LogError> {
+        let mut changes = self.watch(topics);
+        while !is_reached(self.backlog(topics).await?) {
+            Self::changed(&mut changes).await;
+        }
+        Ok(())
+    }
+
+    /// The highest origin in any topic.
+    pub async fn newest_origin(&self) -> Result<Option<u64>, LogError> {
+        self.query(Store::newest_origin).await
+    }
+
+    /// The value of a key.
+    pub async fn get(&self, space: &str, key: &str) -> Result<Option<Vec<u8>>, LogError> {
+        let (space, key) = (space.to_owned(), key.to_owned());
+        self.query(move |store| store.get(&space, &key)).await
+    }
+
+    /// Up to `limit` keys that follow `after`, in byte order, with their values.
+    pub async fn list(
+        &self,
+        space: &str,
+        after: Option<&str>,
+        limit: u32,
+    ) -> Result<Vec<(String, Vec<u8>)>, LogError> {
+        let (space, after) = (space.to_owned(), after.map(str::to_owned));
+        self.query(move |store| store.list(&space, after.as_deref(), limit)).await
+    }
+
+    /// How many keys a space holds.
+    pub async fn count(&self, space: &str) -> Result<u64, LogError> {
+        let space = space.to_owned();
+        self.query(move |store| store.count(&space)).await
+    }
+
+    /// The error for a body or a value that the caller cannot decode.
+    pub fn damaged(&self, cause: impl ToString) -> LogError {
+        LogError::Damaged { path: self.0.path.clone(), cause: cause.to_string() }
+    }
+
+    pub(crate) fn watch(&self, topics: &[&str]) -> watch::Receiver<()> {
+        self.0.watchers.watch(topics.iter().copied())
+    }
+
+    pub(crate) async fn changed(changes: &mut watch::Receiver<()>) {
+        if changes.changed().await.is_err() {
+            // It watches no topic.
+            std::future::pending().await
+        }
+    }
+
+    async fn query<R: Send + 'static>(
+        &self,
+        query: impl FnOnce(&Store) -> rusqlite::Result<R> + Send + 'static,
+    ) -> Result<R, LogError> {
+        let shared = self.0.clone();
+        let answer = tokio::task::spawn_blocking(move || {
+            query(&shared.reader.lock().unwrap_or_else(PoisonError::into_inner))
+        });
+        let answer = answer.await.map_err(|error| LogError::unavailable(&self.0.path, error))?;
+        answer.map_err(|error| LogError::from_sqlite(&self.0.path, &error))
+    }
+}

@@ -1,0 +1,153 @@
+//! The file's format, and every statement that touches it.
+
+use std::path::Path;
+
+use rusqlite::{Connection, OptionalExtension, Result, params};
+
+use crate::commit::{Change, Commit};
+use crate::{Backlog, Entry, LogError, Record};
+
+/// Stored as `user_version`. Raise it, with a migration here, when `SCHEMA` changes.
+const FORMAT: u32 = 1;
+
+const SCHEMA: &str = "
+    CREATE TABLE entry (
+        number INTEGER PRIMARY KEY AUTOINCREMENT,
+        topic TEXT NOT NULL,
+        origin INTEGER NOT NULL,
+        items INTEGER NOT NULL,
+        body BLOB NOT NULL
+    ) STRICT;
+    CREATE INDEX entry_in_order ON entry (topic);
+    CREATE INDEX entry_by_origin ON entry (topic, origin);
+
+    CREATE TABLE topic (name TEXT PRIMARY KEY, items INTEGER NOT NULL) STRICT, WITHOUT ROWID;
+    CREATE TRIGGER appended AFTER INSERT ON entry BEGIN
+        INSERT INTO topic VALUES (NEW.topic, NEW.items)
+            ON CONFLICT DO UPDATE SET items = items + NEW.items;
+    END;
+    CREATE TRIGGER acknowledged AFTER DELETE ON entry BEGIN
+        UPDATE topic SET items = items - OLD.items WHERE name = OLD.topic;
+    END;
+
+    CREATE TABLE state (
+        space TEXT NOT NULL,
+        key TEXT NOT NULL,
+        value BLOB NOT NULL,
+        PRIMARY KEY (space, key)
+    ) STRICT, WITHOUT ROWID;
+";
+
+pub(crate) struct Store(Connection);
+
+impl Store {
+    pub(crate) fn open(path: &Path) -> std::result::Result<Self, LogError> {
+        let failed = |error| LogError::from_sqlite(path, &error);
+        let connection = Connection::open(path).map_err(failed)?;
+        let found = connection
+            .pragma_query_value(None, "user_version", |row| row.get(0))
+            .map_err(failed)?;
+        if found > FORMAT {
+            return Err(LogError::NewerFormat { path: path.into(), found });
+        }
+        // FULL, because a source forgets its changes once they are here.
+        connection
+            .execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
+            .map_err(failed)?;
+        if found == 0 {
+            let create = format!("BEGIN; {SCHEMA} PRAGMA user_version = {FORMAT}; COMMIT");
+            connection.execute_batch(&create).map_err(failed)?;
+        }
+        Ok(Self(connection))
+    }
+
+    pub(crate) fn apply<'a>(&mut self, commits: impl Iterator<Item = &'a Commit>) -> Result<()> {
+        let transaction = self.0.transaction()?;
+        let run =
+            |sql, params: &[&dyn rusqlite::ToSql]| transaction.prepare_cached(sql)?.execute(params);
+        for change in commits.flat_map(|commit| &commit.0) {
+            match change {
+                Change::Append { topic, record: Record { origin, items, body } } => run(
+                    "INSERT INTO entry (topic, origin, items, body) VALUES (?, ?, ?, ?)",
+                    params![topic, origin, items, body],
+                ),
+                Change::Acknowledge { topic, through } => run(
+                    "DELETE FROM entry WHERE topic = ? AND number <= ?",
+                    params![topic, through],
+                ),
+                Change::Put { space, key, value } => {
+                    run("INSERT OR REPLACE INTO state VALUES (?, ?, ?)", params![space, key, value])
+                }
+                Change::Remove { space, key } => {
+                    run("DELETE FROM state WHERE space = ? AND key = ?", params![space, key])
+                }
+            }?;
+        }
+        transaction.commit()
+    }
+
+    pub(crate) fn read(&self, topic: &str, after: u64, enough_items: u64) -> Result<Vec<Entry>> {
+        let mut statement = self.0.prepare_cached(
+            "SELECT number, origin, items, body FROM entry INDEXED BY entry_in_order
+             WHERE topic = ? AND number > ? ORDER BY number",
+        )?;
+        let mut rows = statement.query(params![topic, after])?;
+        let (mut entries, mut items) = (Vec::new(), 0);
+        while items < enough_items
+            && let Some(row) = rows.next()?
+        {
+            let record = Record { origin: row.get(1)?, items: row.get(2)?, body: row.get(3)? };
+            items += record.items.max(1);
+            entries.push(Entry { number: row.get(0)?, record });
+        }
+        Ok(entries)
+    }
+
+    /// In one transaction, so that work which moves between the topics is seen in one of them.
+    pub(crate) fn backlog(&self, topics: &[String]) -> Result<Backlog> {
+        let transaction = self.0.unchecked_transaction()?;
+        let mut statement = transaction.prepare_cached(
+            "SELECT items, (SELECT min(origin) FROM entry WHERE topic = name) FROM topic WHERE name = ?",
+        )?;
+        let mut backlog = Backlog::default();
+        for topic in topics {
+            let found =
+                statement.query_row([topic], |row| Ok((row.get(0)?, row.get(1)?))).optional()?;
+            let (items, oldest): (u64, Option<u64>) = found.unwrap_or_default();
+            backlog.items += items;
+            backlog.oldest_origin = backlog.oldest_origin.into_iter().chain(oldest).min();
+        }
+        Ok(backlog)
+    }
+
+    pub(crate) fn newest_origin(&self) -> Result<Option<u64>> {
+        let sql = "SELECT max((SELECT max(origin) FROM entry WHERE topic = name)) FROM topic";
+        self.0.query_row(sql, [], |row| row.get(0))
+    }
+
+    pub(crate) fn get(&self, space: &str, key: &str) -> Result<Option<Vec<u8>>> {
+        let mut statement =
+            self.0.prepare_cached("SELECT value FROM state WHERE space = ? AND key = ?")?;
+        statement.query_row([space, key], |row| row.get(0)).optional()
+    }
+
+    pub(crate) fn list(
+        &self,
+        space: &str,
+        after: Option<&str>,
+        limit: u32,
+    ) -> Result<Vec<(String, Vec<u8>)>> {
+        let mut statement = self.0.prepare_cached(
+            "SELECT key, value FROM state
+             WHERE space = ?1 AND key >= coalesce(?2, '') AND key IS NOT ?2 ORDER BY key LIMIT ?3",
+        )?;
+        statement
+            .query_map(params![space, after, limit], |row| Ok((row.get(0)?, row.get(1)?)))?
+            .collect()
+    }
+
+    pub(crate) fn count(&self, space: &str) -> Result<u64> {
+        let mut statement = self.0.prepare_cached("SELECT count(*) FROM state WHERE space = ?")?;
+        statement.query_row([space], |row| row.get(0))
+    }
+}
