@@ -1,3 +1,39 @@
-//! Keeps search indexes equal to their sources.
+//! Keeps search indexes equal to a database.
+//!
+//! A change passes through five stages, a folder each: `source` reads it, `select` finds the
+//! indexes that care, `resolve` turns it into documents' ids, `build` reads those documents afresh,
+//! and [`sink`] writes them. A [`Service`] runs them on a bus, with a durable log in between.
+//!
+//! ```no_run
+//! use rea_sync::{Config, DataDir, Service};
+//!
+//! # async fn example() -> Result<(), rea_sync::Error> {
+//! let config = Config::load("rea.toml".as_ref())?;
+//! let service = Service::start(&config, DataDir::lock(&config)?, Default::default()).await?;
+//! service.wait(&[]).await?;
+//! service.stop().await;
+//! # Ok(()) }
+//! ```
 
+mod build;
+mod check;
+mod config;
+mod data_dir;
+mod error;
+mod index;
+mod journal;
+mod plan;
+mod resolve;
+mod select;
+mod service;
+mod setup;
 pub mod sink;
+mod source;
+mod value;
+
+pub use check::{CheckReport, IndexCheck, Problem, check};
+pub use config::{Config, ConfigError, starter};
+pub use data_dir::DataDir;
+pub use error::Error;
+pub use service::{IndexState, IndexStatus, Parked, Service, StartOptions};
+pub use setup::Script;

@@ -4,9 +4,9 @@ use std::hash::Hasher;
 use std::ops::Range;
 
 use fnv::FnvHasher;
+use jiff::tz::Offset;
+use jiff::{Timestamp, civil};
 use tantivy::Term;
-use time::OffsetDateTime;
-use time::format_description::well_known::Rfc3339;
 
 use super::format::ID;
 
@@ -134,7 +134,6 @@ pub fn push_instant(instant: Instant, term: &mut Vec<u8>) {
 }
 
 const DATE_BYTES: usize = "2021-03-01".len();
-const MINUTE_BYTES: usize = "2021-03-01T10:00".len();
 const LONGEST_TIME_BYTES: usize = "2021-03-01T10:00:00.123456789+01:00".len();
 const NANOS_PER_DAY: Instant = 86_400 * 1_000_000_000;
 
@@ -144,13 +143,13 @@ pub fn instant(text: &str) -> Option<Instant> {
     if !(DATE_BYTES..=LONGEST_TIME_BYTES).contains(&text.len()) || text.as_bytes()[4] != b'-' {
         return None;
     }
-    let completed = |ending| OffsetDateTime::parse(&[text, ending].concat(), &Rfc3339).ok();
-    let time = match text.len() {
-        DATE_BYTES => completed("T00:00:00Z"),
-        MINUTE_BYTES => completed(":00Z"),
-        _ => completed("").or_else(|| completed("Z")),
-    };
-    time.map(OffsetDateTime::unix_timestamp_nanos)
+    let epoch = Offset::UTC.to_datetime(Timestamp::UNIX_EPOCH);
+    let zoned = text.parse().map(Timestamp::as_nanosecond);
+    zoned
+        .or_else(|_| {
+            text.parse::<civil::DateTime>().map(|local| local.duration_since(epoch).as_nanos())
+        })
+        .ok()
 }
 
 /// The instants that a query means by a year, a month, a date or a time.

@@ -1,0 +1,96 @@
+//! Calls the running service, which it finds through the configuration.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::time::{Duration, Instant};
+
+use rea_sync::Config;
+use reqwest::{Method, StatusCode};
+use serde::de::DeserializeOwned;
+
+use crate::http::{self, ErrorBody, StatusBody, WaitBody, WaitRequest};
+use crate::output::{Exit, Failure, Outcome, failed};
+
+/// How long a service that is still starting is waited for.
+const STARTING: Duration = Duration::from_secs(5);
+const ASK_AGAIN: Duration = Duration::from_millis(20);
+/// For an answer that needs no waiting; a service that is opening a large index answers late.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Client<'a> {
+    config: &'a Config,
+    http: reqwest::Client,
+}
+
+impl<'a> Client<'a> {
+    pub fn new(config: &'a Config) -> Outcome<Self> {
+        // A proxy from the environment must not see the token.
+        let http = reqwest::Client::builder()
+            .no_proxy()
+            .redirect(reqwest::redirect::Policy::none())
+            .build();
+        Ok(Self { config, http: http.map_err(|error| failed(error.to_string()))? })
+    }
+
+    pub async fn status(&self) -> Outcome<StatusBody> {
+        self.call(Method::GET, "status", |request| request.timeout(PATIENCE)).await
+    }
+
+    pub async fn wait(&self, indexes: Vec<String>, timeout: Option<Duration>) -> Outcome<WaitBody> {
+        let body = WaitRequest { indexes, timeout: timeout.map(|timeout| timeout.as_secs_f64()) };
+        let patience = timeout.and_then(|timeout| timeout.checked_add(STARTING));
+        self.call(Method::POST, "wait", |request| match patience {
+            Some(patience) => request.json(&body).timeout(patience),
+            None => request.json(&body),
+        })
+        .await
+    }
+
+    async fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        complete: impl Fn(reqwest::RequestBuilder) -> reqwest::RequestBuilder,
+    ) -> Outcome<T> {
+        let began = Instant::now();
+        let response = loop {
+            let not_running = match self.request(method.clone(), path) {
+                Ok(request) => match complete(request).send().await {
+                    Err(error) if error.is_connect() => "nothing answers at its address".into(),
+                    Err(error) if error.is_timeout() => {
+                        return Err(failed("the service did not answer in time; see its log"));
+                    }
+                    Err(_) => {
+                        return Err(failed("the service stopped before it answered; see its log"));
+                    }
+                    Ok(response) => break response,
+                },
+                Err(cause) => cause,
+            };
+            if began.elapsed() > STARTING {
+                return Err(failed(format!(
+                    "the service is not running ({not_running}); start it with `rea run`"
+                )));
+            }
+            tokio::time::sleep(ASK_AGAIN).await;
+        };
+        let (status, bytes) = (response.status(), response.bytes().await.unwrap_or_default());
+        serde_json::from_slice(&bytes).map_err(|_| match serde_json::from_slice::<ErrorBody>(&bytes) {
+            Ok(body) if status == StatusCode::BAD_REQUEST => Failure::Said(Exit::Usage, body.error),
+            Ok(body) if status.is_server_error() => failed(body.error),
+            _ => failed("another program, or a rea with another data_dir, answers at the `listen` address; correct rea.toml"),
+        })
+    }
+
+    fn request(&self, method: Method, path: &str) -> Result<reqwest::RequestBuilder, String> {
+        let token = http::read_token(self.config)
+            .map_err(|error| format!("its token cannot be read: {error}"))?;
+        let mut address =
+            http::find_address(self.config).ok_or("it has left no address in its data_dir")?;
+        match address.ip() {
+            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
+            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
+            _ => {}
+        }
+        Ok(self.http.request(method, format!("http://{address}/{path}")).bearer_auth(token))
+    }
+}

@@ -1,0 +1,46 @@
+//! The commands, a file for each group.
+
+mod check;
+mod demo;
+mod init;
+mod read;
+mod run;
+mod setup;
+mod status;
+
+use rea_sync::{Config, Script, StartOptions};
+
+use crate::arguments::{Arguments, Command, Format};
+use crate::output::Outcome;
+
+pub async fn run(Arguments { config: path, command }: Arguments) -> Outcome {
+    let config = || Config::load(&path);
+    match command {
+        Command::Demo => demo::demo().await,
+        Command::Init { url, table, force } => init::init(&path, &url, &table, force).await,
+        Command::Check(format) => check::check(config(), format).await,
+        Command::Setup { consent, keep_journal_mode } => {
+            let scripts = Script::setup(&config()?, keep_journal_mode).await?;
+            setup::apply(&scripts, consent, "is set up; start `rea run`").await
+        }
+        Command::Teardown(consent) => {
+            let scripts = Script::teardown(&config()?).await?;
+            setup::apply(
+                &scripts,
+                consent,
+                "holds nothing of rea's; its journal mode and the data_dir are as they were",
+            )
+            .await
+        }
+        Command::Run { once: true, force, json } => {
+            run::once(&config()?, StartOptions { force }, Format { json }).await
+        }
+        Command::Run { force, .. } => run::run(&config()?, StartOptions { force }).await,
+        Command::Wait { indexes, timeout, format } => {
+            status::wait(&config()?, indexes, timeout, format).await
+        }
+        Command::Status(format) => status::status(&config()?, format).await,
+        Command::Search(search) => read::search(&config()?, search).await,
+        Command::Dump { index } => read::dump(&config()?, &index).await,
+    }
+}

@@ -1,0 +1,85 @@
+//! `rea run`.
+
+use std::io::IsTerminal;
+use std::sync::Arc;
+
+use rea_sync::{Config, DataDir, Service, StartOptions};
+
+use super::status::report_wait;
+use crate::arguments::Format;
+use crate::http::{self, Server, WaitRequest};
+use crate::output::{Exit, Outcome, failed};
+use crate::progress;
+
+pub async fn run(config: &Config, options: StartOptions) -> Outcome {
+    let stop = stop_signal()?;
+    let (service, server) = start(config, options).await?;
+    // A terminal is a person's own; anything else may be a log, where the token must not go.
+    if std::io::stderr().is_terminal() {
+        eprintln!("Search at {}", server.page_with_token());
+    }
+    tracing::info!("listening on http://{}; the token is in the data_dir", server.address);
+    serve(&service, server, stop).await
+}
+
+pub async fn once(config: &Config, options: StartOptions, format: Format) -> Outcome {
+    let (stop, data_dir) = (stop_signal()?, DataDir::lock(config)?);
+    http::ensure_token(config)?;
+    let (service, everything) =
+        (Service::start(config, data_dir, options).await?, WaitRequest::default());
+    let waited = tokio::select! {
+        waited = http::wait(&service, &everything) => waited.map_err(Into::into),
+        never = show_progress(&service) => match never {},
+        () = stop => Err(failed("stopped before catching up; the next run goes on from here")),
+    };
+    service.stop().await;
+    report_wait(&waited?, format)
+}
+
+pub(super) async fn start(
+    config: &Config,
+    options: StartOptions,
+) -> Outcome<(Arc<Service>, Server)> {
+    let data_dir = DataDir::lock(config)?;
+    let server = Server::bind(config, http::ensure_token(config)?).await?;
+    Ok((Arc::new(Service::start(config, data_dir, options).await?), server))
+}
+
+pub(super) async fn serve(
+    service: &Arc<Service>,
+    server: Server,
+    stop: impl Future<Output = ()>,
+) -> Outcome {
+    let served = tokio::select! {
+        served = server.serve(service.clone()) => served,
+        never = show_progress(service) => match never {},
+        () = stop => Ok(()),
+    };
+    service.stop().await;
+    served.map(|()| Exit::Fine)
+}
+
+async fn show_progress(service: &Service) -> std::convert::Infallible {
+    progress::watch(|| async { service.status(&[]).await.unwrap_or_default() }).await
+}
+
+/// Ends at Ctrl-C or SIGTERM. Both are caught from this call on.
+pub(super) fn stop_signal() -> Outcome<impl Future<Output = ()>> {
+    #[cfg(unix)]
+    {
+        use tokio::signal::unix::{SignalKind, signal};
+        let catch = |kind| {
+            signal(kind).map_err(|error| failed(format!("signals cannot be caught: {error}")))
+        };
+        let (mut interrupt, mut terminate) =
+            (catch(SignalKind::interrupt())?, catch(SignalKind::terminate())?);
+        Ok(async move {
+            tokio::select! {
+                _ = interrupt.recv() => {}
+                _ = terminate.recv() => {}
+            }
+        })
+    }
+    #[cfg(not(unix))]
+    Ok(async { drop(tokio::signal::ctrl_c().await) })
+}

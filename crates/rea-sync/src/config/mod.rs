@@ -1,0 +1,172 @@
+//! `rea.toml`: what it may say, and where it said it.
+
+mod read;
+mod section;
+mod starter;
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use crate::error::{Error, suggest};
+pub use starter::starter;
+
+/// A whole configuration. Its settings are checked; its tables and columns are not yet.
+#[derive(Debug, Clone)]
+pub struct Config {
+    /// Keeps deployments apart that share a database.
+    pub name: String,
+    /// Where the HTTP API listens.
+    pub listen: SocketAddr,
+    /// Whether a proxy in front provides TLS, which listening beyond loopback requires.
+    pub behind_tls_proxy: bool,
+    /// Where the log, the embedded indexes and the token are kept.
+    pub data_dir: PathBuf,
+    pub(crate) sources: Vec<SourceConfig>,
+    pub(crate) indexes: Vec<IndexConfig>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct SourceConfig {
+    pub name: String,
+    pub location: Location,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Location {
+    Sqlite(PathBuf),
+}
+
+/// Its serialised form is stored, to tell when a definition has been edited.
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct IndexConfig {
+    pub name: String,
+    pub source: String,
+    pub root: NodeConfig,
+}
+
+/// One table's part in a document.
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct NodeConfig {
+    pub table: Text,
+    pub fields: Option<Vec<Text>>,
+    pub computed: Vec<(Text, Text)>,
+    pub filter: Option<Text>,
+    pub order_by: Option<Text>,
+    pub relations: Vec<RelationConfig>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct RelationConfig {
+    pub name: Text,
+    pub is_many: bool,
+    /// The parent's columns, each with its match in the next table.
+    pub on: Option<Vec<(Text, Text)>>,
+    pub through: Option<Text>,
+    /// The `through` table's columns, each with its match in this relation's table.
+    pub through_on: Option<Vec<(Text, Text)>>,
+    pub node: NodeConfig,
+}
+
+/// A string from the file, which remembers its line for errors that are found later.
+#[derive(Debug, Clone, Serialize)]
+#[serde(transparent)]
+pub(crate) struct Text {
+    pub text: String,
+    #[serde(skip)]
+    place: Place,
+}
+
+impl Text {
+    pub fn error(&self, message: impl Into<String>) -> ConfigError {
+        self.place.error(message)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+struct Place {
+    file: Arc<Path>,
+    line: Option<usize>,
+}
+
+impl Place {
+    fn error(&self, message: impl Into<String>) -> ConfigError {
+        ConfigError { place: self.clone(), message: message.into() }
+    }
+}
+
+/// A mistake in the configuration. It names the line and never quotes it, as it may hold a secret.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ConfigError {
+    place: Place,
+    message: String,
+}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { place: Place { file, line }, message } = self;
+        match line {
+            Some(line) => write!(f, "{}:{line}: {message}", file.display()),
+            None => write!(f, "{}: {message}", file.display()),
+        }
+    }
+}
+
+impl std::error::Error for ConfigError {}
+
+impl Config {
+    /// Reads a file. `${NAME}` in its settings comes from the environment.
+    pub fn load(path: &Path) -> Result<Self, ConfigError> {
+        let text = std::fs::read_to_string(path).map_err(|error| {
+            let fix = match error.kind() {
+                std::io::ErrorKind::InvalidData => "save it as UTF-8",
+                _ => "write one with `rea init URL --table TABLE`, or name another with --config",
+            };
+            Place { file: path.into(), line: None }.error(format!("cannot be read: {error}; {fix}"))
+        })?;
+        read::config(&text, path)
+    }
+
+    /// The indexes' names, in the order of the file.
+    pub fn index_names(&self) -> impl Iterator<Item = &str> {
+        self.indexes.iter().map(|index| index.name.as_str())
+    }
+
+    /// Fails, with a suggestion, unless the file defines this index.
+    pub fn require_index(&self, name: &str) -> Result<(), Error> {
+        if self.index_names().any(|known| known == name) {
+            return Ok(());
+        }
+        Err(Error::Invalid(format!(
+            "there is no index `{name}`; {}",
+            suggest(name, self.index_names())
+        )))
+    }
+
+    /// The sources that some index is built from.
+    pub(crate) fn used_sources(&self) -> impl Iterator<Item = &SourceConfig> {
+        self.sources.iter().filter(|source| self.indexes_of(source).next().is_some())
+    }
+
+    pub(crate) fn indexes_of(&self, source: &SourceConfig) -> impl Iterator<Item = &IndexConfig> {
+        self.indexes.iter().filter(|index| index.source == source.name)
+    }
+}
+
+impl Location {
+    /// A relative path is taken from `folder`. The error leaves out the URL, for its password.
+    pub fn parse(url: &str, folder: &Path) -> Result<Self, String> {
+        match url.split_once(':').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("sqlite")) {
+            Some((_, path)) => match path.strip_prefix("//").unwrap_or(path) {
+                "" | ":memory:" => Err("the URL must name a file, as in `sqlite:shop.db`".into()),
+                path => Ok(Self::Sqlite(folder.join(path))),
+            },
+            None => Err("the URL must start with `sqlite:`, as in `sqlite:shop.db`; \
+                         SQLite is the one kind of database that this version reads"
+                .into()),
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! From the file's text to a `Config`.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::Path;
+
+use toml::de::DeTable;
+
+use super::section::{File, Section};
+use super::{
+    Config, ConfigError, IndexConfig, Location, NodeConfig, RelationConfig, SourceConfig, Text,
+};
+use crate::error::suggest;
+
+type Result<T> = std::result::Result<T, ConfigError>;
+
+pub(super) const DEFAULT_NAME: &str = "default";
+const DEFAULT_LISTEN: SocketAddr =
+    SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 7878);
+const MAX_NAME_BYTES: usize = 64;
+const MAX_RELATION_DEPTH: usize = 24;
+
+const NODE_SETTINGS: [&str; 6] = ["table", "fields", "computed", "where", "one", "many"];
+
+pub(super) fn config(text: &str, path: &Path) -> Result<Config> {
+    let file = File::new(text, path);
+    let table = DeTable::parse(text).map_err(|error| {
+        let place = file.place(error.span().map(|span| span.start));
+        place.error(format!("this is not valid TOML: {}", error.message()))
+    })?;
+    let top = Section::top(&file, table.get_ref());
+    top.allow_only(&["name", "listen", "behind_tls_proxy", "data_dir", "source", "index"])?;
+    let folder = path.parent().unwrap_or(Path::new(""));
+    let setting = |key| top.text(key)?.map(expand).transpose();
+
+    let sources = sources(&top, folder)?;
+    let indexes = named(&top, "index")?;
+    let indexes =
+        indexes.iter().map(|section| index(section, &sources)).collect::<Result<Vec<_>>>()?;
+    if indexes.is_empty() {
+        return Err(top
+            .name
+            .error("no index is defined; add [index.NAME] with a line such as table = \"album\""));
+    }
+    let behind_tls_proxy = top.flag("behind_tls_proxy")?;
+    Ok(Config {
+        name: setting("name")?.as_ref().map_or(Ok(DEFAULT_NAME.into()), plain_name)?,
+        listen: listen(setting("listen")?, behind_tls_proxy)?,
+        behind_tls_proxy,
+        data_dir: folder.join(setting("data_dir")?.map_or("rea-data".into(), |dir| dir.text)),
+        sources,
+        indexes,
+    })
+}
+
+/// Replaces each `${NAME}` with that environment variable.
+fn expand(mut value: Text) -> Result<Text> {
+    let mut parts = value.text.split("${");
+    let mut expanded = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let (name, rest) =
+            part.split_once('}').ok_or_else(|| value.error("a `${` has no closing `}`"))?;
+        let missing = |_| {
+            value.error(format!(
+                "the environment variable {name} is not set; set it, or write its value here"
+            ))
+        };
+        expanded += &std::env::var(name).map_err(missing)?;
+        expanded += rest;
+    }
+    value.text = expanded;
+    Ok(value)
+}
+
+/// Such names end up in file names, topics, triggers and URLs.
+fn plain_name(name: &Text) -> Result<String> {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
+    if (1..=MAX_NAME_BYTES).contains(&name.text.len()) && name.text.bytes().all(is_plain) {
+        return Ok(name.text.clone());
+    }
+    let rule = format!("use 1 to {MAX_NAME_BYTES} ASCII letters, digits, `_` or `-`");
+    Err(name.error(format!("{:?} cannot be a name; {rule}", name.text)))
+}
+
+fn named<'a>(top: &Section<'a>, key: &str) -> Result<Vec<Section<'a>>> {
+    let sections = top.sections(key)?;
+    let mut seen = std::collections::HashSet::new();
+    for section in &sections {
+        if !seen.insert(plain_name(&section.name)?.to_lowercase()) {
+            return Err(section
+                .name
+                .error(format!("another {key} has this name but for letter case; rename one")));
+        }
+    }
+    Ok(sections)
+}
+
+fn listen(address: Option<Text>, is_behind_tls_proxy: bool) -> Result<SocketAddr> {
+    let Some(address) = address else { return Ok(DEFAULT_LISTEN) };
+    let found =
+        address.text.to_socket_addrs().ok().and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
+    let found = found.ok_or_else(|| {
+        address.error("`listen` must be an address and a port, such as \"127.0.0.1:7878\"")
+    })?;
+    if !found.ip().is_loopback() && !is_behind_tls_proxy {
+        return Err(address.error(
+            "beyond loopback the token would cross the network in the clear; listen on 127.0.0.1, \
+             or put a TLS proxy in front and set behind_tls_proxy = true",
+        ));
+    }
+    Ok(found)
+}
+
+fn sources(top: &Section<'_>, folder: &Path) -> Result<Vec<SourceConfig>> {
+    let mut sources: Vec<SourceConfig> = Vec::new();
+    for section in named(top, "source")? {
+        section.allow_only(&["url"])?;
+        let url = expand(section.required_text("url", "sqlite:shop.db")?)?;
+        let location = Location::parse(&url.text, folder).map_err(|problem| url.error(problem))?;
+        if let Some(twin) = sources.iter().find(|other| other.location == location) {
+            return Err(url.error(format!(
+                "source `{}` is the same database; use that one for all its indexes",
+                twin.name
+            )));
+        }
+        sources.push(SourceConfig { name: section.name.text, location });
+    }
+    Ok(sources)
+}
+
+fn index(section: &Section<'_>, sources: &[SourceConfig]) -> Result<IndexConfig> {
+    section.allow_only(&[&NODE_SETTINGS[..], &["source"]].concat())?;
+    let source = match (section.text("source")?, sources) {
+        (_, []) => {
+            return Err(section.name.error("no source is defined; add [source.NAME] with a line such as url = \"sqlite:shop.db\""));
+        }
+        (None, [only]) => only.name.clone(),
+        (None, [first, ..]) => section.required_text("source", &first.name)?.text,
+        (Some(name), _) if sources.iter().any(|source| source.name == name.text) => name.text,
+        (Some(name), _) => {
+            let fix = suggest(&name.text, sources.iter().map(|source| source.name.as_str()));
+            return Err(name.error(format!("there is no source `{}`; {fix}", name.text)));
+        }
+    };
+    Ok(IndexConfig { name: section.name.text.clone(), source, root: node(section, 0)? })
+}
+
+fn node(section: &Section<'_>, depth: usize) -> Result<NodeConfig> {
+    let mut nested = Vec::new();
+    for (key, is_many) in [("one", false), ("many", true)] {
+        nested.extend(section.sections(key)?.into_iter().map(|section| (section, is_many)));
+    }
+    nested.sort_by_key(|(section, _)| section.line());
+    Ok(NodeConfig {
+        table: section.required_text("table", "album")?,
+        fields: section.list("fields")?,
+        computed: section.pairs("computed", r#"{ name = "SQL" }"#)?.unwrap_or_default(),
+        filter: section.text("where")?,
+        order_by: section.text("order_by")?,
+        relations: nested
+            .iter()
+            .map(|(section, is_many)| relation(section, *is_many, depth + 1))
+            .collect::<Result<_>>()?,
+    })
+}
+
+fn relation(section: &Section<'_>, is_many: bool, depth: usize) -> Result<RelationConfig> {
+    if depth > MAX_RELATION_DEPTH {
+        return Err(section
+            .name
+            .error(format!("relations nest {MAX_RELATION_DEPTH} deep at most; flatten this one")));
+    }
+    section
+        .allow_only(&[&NODE_SETTINGS[..], &["on", "through", "through_on", "order_by"]].concat())?;
+    let columns = |key, example| match section.pairs(key, example)? {
+        Some(pairs) if pairs.is_empty() => {
+            Err(section.name.error(format!("`{key}` is empty; write {key} = {example}")))
+        }
+        pairs => Ok(pairs),
+    };
+    let relation = RelationConfig {
+        name: section.name.clone(),
+        is_many,
+        on: columns("on", r#"{ parent_column = "child_column" }"#)?,
+        through: section.text("through")?,
+        through_on: columns("through_on", r#"{ through_column = "child_column" }"#)?,
+        node: node(section, depth)?,
+    };
+    if relation.through.is_none() && relation.through_on.is_some() {
+        return Err(section.name.error("`through_on` needs `through`; for a direct join use `on`"));
+    }
+    Ok(relation)
+}

@@ -1,0 +1,146 @@
+//! What the service keeps in the log, under which names, and in which encoding.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, SystemTime};
+
+use rea_log::{Commit, Log, Record};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::error::{Error, Result};
+
+/// Covers every stored type (`Task`, `Value`, `Position`, `Followed`, lists of ids), all in
+/// postcard's encoding. Raise it, with a migration here, when one of them changes.
+const FORMAT: u32 = 1;
+
+/// By source: its `Position`.
+pub(crate) const POSITIONS: &str = "positions";
+/// By index: what it was last built from.
+pub(crate) const FOLLOWED: &str = "followed";
+
+#[derive(Clone)]
+pub(crate) struct Journal {
+    pub log: Log,
+    last_origin: Arc<AtomicU64>,
+}
+
+/// One index's topics. Nothing else writes to them, so no index waits for another.
+pub(crate) struct Topics {
+    /// The link values of changed rows.
+    pub links: Queue,
+    /// Links that turned out to lead to many documents.
+    pub fan_outs: Queue,
+    /// Full loads, and the search for documents whose rows are gone.
+    pub loads: Queue,
+    pub live_ids: String,
+    pub bulk_ids: String,
+    /// A space: the reason for each parked id.
+    pub parked: String,
+}
+
+/// Tasks wait in `pending`. Those that have begun are the one entry of `current`.
+pub(crate) struct Queue {
+    pub pending: String,
+    pub current: String,
+}
+
+impl Queue {
+    pub fn both(&self) -> [&str; 2] {
+        [&self.pending, &self.current]
+    }
+}
+
+impl Topics {
+    pub fn of(index: &str) -> Self {
+        let queue = |name| Queue {
+            pending: format!("{index}.{name}"),
+            current: format!("{index}.{name}.current"),
+        };
+        Self {
+            links: queue("links"),
+            fan_outs: queue("fan-outs"),
+            loads: queue("loads"),
+            live_ids: format!("{index}.ids.live"),
+            bulk_ids: format!("{index}.ids.bulk"),
+            parked: format!("{index}.parked"),
+        }
+    }
+
+    pub fn tasks(&self) -> Vec<&str> {
+        [self.links.both(), self.fan_outs.both(), self.loads.both()].concat()
+    }
+
+    pub fn live(&self) -> Vec<&str> {
+        [&self.links.both()[..], &[&self.live_ids]].concat()
+    }
+
+    pub fn all(&self) -> Vec<&str> {
+        [self.tasks(), vec![&self.live_ids, &self.bulk_ids]].concat()
+    }
+}
+
+pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("the stored types have no way to fail")
+}
+
+pub(crate) fn append_ids(commit: &mut Commit, topic: &str, origin: u64, ids: &[String]) {
+    if !ids.is_empty() {
+        commit.append(topic, Record { origin, items: ids.len() as u64, body: encode(&ids) });
+    }
+}
+
+fn clock() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64
+}
+
+/// How long ago work with this origin began.
+pub(crate) fn age(origin: u64) -> Duration {
+    Duration::from_micros(clock().saturating_sub(origin))
+}
+
+impl Journal {
+    pub async fn open(path: &Path) -> Result<Self> {
+        let log = Log::open(path)?;
+        let last_origin = Arc::new(AtomicU64::new(log.newest_origin().await?.unwrap_or(0)));
+        let journal = Self { log, last_origin };
+        match journal.get::<u32>("format", "sync").await? {
+            Some(FORMAT) => {}
+            Some(found) => {
+                return Err(Error::Blocked(format!(
+                    "{} holds state of format {found}, newer than this rea's; upgrade rea",
+                    path.display()
+                )));
+            }
+            None => {
+                let mut commit = Commit::default();
+                commit.put("format", "sync", encode(&FORMAT));
+                journal.log.commit(commit).await?;
+            }
+        }
+        Ok(journal)
+    }
+
+    /// The time in microseconds, but above every earlier origin even if the clock is set back.
+    pub fn new_origin(&self) -> u64 {
+        self.last_origin.fetch_max(clock(), Relaxed);
+        self.last_origin.fetch_add(1, Relaxed) + 1
+    }
+
+    /// Waits until no work that is in these topics now, or comes of that, is left in them.
+    pub async fn drained(&self, topics: &[&str], until: u64) -> Result<()> {
+        Ok(self
+            .log
+            .wait_for(topics, |backlog| backlog.oldest_origin.is_none_or(|oldest| oldest > until))
+            .await?)
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, space: &str, key: &str) -> Result<Option<T>> {
+        self.log.get(space, key).await?.map(|bytes| self.decode(&bytes)).transpose()
+    }
+
+    pub fn decode<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T> {
+        Ok(postcard::from_bytes(bytes).map_err(|error| self.log.damaged(error))?)
+    }
+}

@@ -1,0 +1,150 @@
+//! The third stage: links become documents' ids, a page at a time, back into the log.
+//!
+//! Each index has three lanes, so that a small change never waits for a large job: links, large
+//! fan-outs, and loads. A step takes a lane's tasks from the log, works off about a page, and
+//! commits the ids together with the tasks that are left; so a crash costs one step at most.
+
+mod step;
+mod task;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use rea_bus::{Bus, Event, Subscription};
+
+use crate::error::{Error, Result};
+use crate::index::{Index, RETRY, Stage};
+use crate::journal::{Journal, Queue};
+use crate::plan::{JoinId, Plan};
+use crate::source::Barriers;
+use crate::value::Values;
+pub(crate) use task::{Task, append_tasks};
+
+/// A lane rests while this many ids wait, so that the log holds little of a large job.
+const ENOUGH_IDS: u64 = 3 * crate::build::BATCH_IDS as u64;
+/// How long deletions that were held back wait before they are counted again.
+const RECOUNT_AFTER: Duration = Duration::from_secs(30);
+
+/// A source's answers about one index's keys. Each page is in the order of the links, and then of
+/// the rows' cursors.
+#[async_trait]
+pub(crate) trait Resolver: Send + Sync {
+    /// The rows on the near side of `join` that match these links, with their `columns_above`.
+    async fn parents(
+        &self,
+        join: JoinId,
+        links: Vec<Values>,
+        after: Option<Values>,
+        limit: usize,
+    ) -> Result<Vec<Found>>;
+
+    /// The root table's rows, with their keys.
+    async fn keys(&self, after: Option<Values>, limit: usize) -> Result<Vec<Found>>;
+
+    /// How many rows the root table has.
+    async fn count(&self) -> Result<u64>;
+
+    /// Those of `ids` that no row of the root table has, byte for byte.
+    async fn missing(&self, ids: Vec<String>) -> Result<Vec<String>>;
+}
+
+pub(crate) struct Found {
+    /// Which of the links it matched.
+    pub matched: usize,
+    /// Pass it as `after` to go on behind this row.
+    pub cursor: Values,
+    pub values: Values,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Lane {
+    Links,
+    FanOuts,
+    Loads,
+}
+
+pub(crate) struct Resolution {
+    pub index: Arc<Index>,
+    pub plan: Arc<Plan>,
+    pub resolver: Arc<dyn Resolver>,
+    pub journal: Journal,
+    /// Whether much of the index may be deleted with no logged deletes behind it.
+    pub force: bool,
+}
+
+impl Resolution {
+    fn topic(&self) -> String {
+        format!("resolve.{}", self.index.name())
+    }
+
+    /// A lane's tasks, and the topic that its ids go to.
+    fn topics(&self, lane: Lane) -> (&Queue, &str) {
+        let topics = &self.index.topics;
+        match lane {
+            Lane::Links => (&topics.links, &topics.live_ids),
+            Lane::FanOuts => (&topics.fan_outs, &topics.bulk_ids),
+            Lane::Loads => (&topics.loads, &topics.bulk_ids),
+        }
+    }
+
+    /// Steps run as a handler, so that the bus retries them.
+    pub fn subscribe(self: &Arc<Self>, bus: &Bus) -> Result<Subscription> {
+        let this = self.clone();
+        let step = move |lane: Event<Lane>| {
+            let this = this.clone();
+            async move { this.index.report(Stage::Resolve, this.step(lane.into_payload()).await) }
+        };
+        Ok(bus
+            .subscribe(&self.topic())
+            .name(self.topic())
+            .concurrency(3)
+            .retry(RETRY)
+            .handle_async(step)?)
+    }
+
+    /// Asks for a step whenever a lane has work. It ends only on an error.
+    pub async fn run(&self, bus: &Bus, barriers: &Barriers) -> Result<Infallible> {
+        let run = |lane| self.run_lane(lane, bus, barriers);
+        Ok(tokio::try_join!(run(Lane::Links), run(Lane::FanOuts), run(Lane::Loads))?.0)
+    }
+
+    async fn run_lane(&self, lane: Lane, bus: &Bus, barriers: &Barriers) -> Result<Infallible> {
+        let ((queue, ids), log, topic) = (self.topics(lane), &self.journal.log, self.topic());
+        let mut may_be_behind = lane == Lane::Loads;
+        loop {
+            log.wait_for(&queue.both(), |backlog| backlog.oldest_origin.is_some()).await?;
+            if std::mem::take(&mut may_be_behind) {
+                // Deletes that were logged go first, so that an audit does not take them for losses.
+                barriers.wait().await;
+                self.journal.drained(&self.index.topics.live(), self.journal.new_origin()).await?;
+            }
+            log.wait_for(&[ids], |backlog| backlog.items < ENOUGH_IDS).await?;
+            let delivery = bus.event(&topic, lane).key(lane as u8).publish_tracked().await?.await;
+            if !delivery.is_handled() {
+                return Err(Error::Transient(format!(
+                    "a step of index `{}` was not taken",
+                    self.index.name()
+                )));
+            }
+            if lane == Lane::Loads && self.has_just_held_back().await? {
+                tokio::time::sleep(RECOUNT_AFTER).await;
+                may_be_behind = true;
+            }
+        }
+    }
+
+    /// An audit that holds back puts itself among the pending tasks again.
+    async fn has_just_held_back(&self) -> Result<bool> {
+        let is_held = self.index.health.borrow().is_failing(Stage::Sweep);
+        Ok(is_held
+            && self
+                .journal
+                .log
+                .backlog(&[&self.index.topics.loads.current])
+                .await?
+                .oldest_origin
+                .is_none())
+    }
+}

@@ -1,0 +1,192 @@
+//! One step of one lane.
+
+use std::collections::VecDeque;
+
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
+use rea_log::Commit;
+
+use super::task::{Task, append_tasks, merge};
+use super::{Found, Lane, Resolution};
+use crate::error::{Error, Result};
+use crate::index::Stage;
+use crate::journal::append_ids;
+use crate::plan::JoinId;
+use crate::value::{Values, id_of};
+
+/// Rows to a query. A link that fills a page by itself is a large fan-out.
+const PAGE: usize = 4_096;
+const QUERIES_PER_STEP: usize = 16;
+/// How many pending links are merged at once.
+const LINKS_PER_MERGE: u64 = 16_384;
+/// Fewer unlogged deletions than this are never held back, whatever their share of the index.
+const FEW_DOCUMENTS: u64 = 100;
+
+struct Step {
+    lane: Lane,
+    /// A task's follow-ups go to the front, which keeps this short.
+    tasks: VecDeque<Task>,
+    ids: IndexSet<String, RandomState>,
+    /// For the fan-outs' lane, or for a later round of the loads'.
+    deferred: Vec<Task>,
+}
+
+impl Resolution {
+    pub(super) async fn step(&self, lane: Lane) -> Result<()> {
+        let ((queue, ids_topic), log) = (self.topics(lane), &self.journal.log);
+        let mut topic = &queue.current;
+        let mut entries = log.read(topic, 0, 1).await?;
+        let has_begun = !entries.is_empty();
+        if !has_begun {
+            topic = &queue.pending;
+            entries = log.read(topic, 0, LINKS_PER_MERGE).await?;
+        }
+        let (Some(last), Some(origin)) =
+            (entries.last(), entries.iter().map(|entry| entry.record.origin).min())
+        else {
+            return Ok(());
+        };
+        let tasks =
+            entries.iter().map(|entry| self.journal.decode::<Vec<Task>>(&entry.record.body));
+        let tasks = tasks.collect::<Result<Vec<_>>>()?.into_iter().flatten();
+        let tasks = if has_begun { tasks.collect() } else { merge(tasks) };
+
+        let mut step = Step { lane, tasks, ids: IndexSet::default(), deferred: Vec::new() };
+        for _ in 0..QUERIES_PER_STEP {
+            let Some(task) = step.tasks.pop_front() else { break };
+            self.work(task, &mut step).await?;
+            if step.ids.len() >= PAGE {
+                break;
+            }
+        }
+
+        let mut commit = Commit::default();
+        commit.acknowledge(topic, last.number);
+        append_ids(&mut commit, ids_topic, origin, &Vec::from_iter(step.ids));
+        append_tasks(&mut commit, &queue.current, origin, step.tasks.make_contiguous());
+        let later = if lane == Lane::Links { &self.index.topics.fan_outs } else { queue };
+        append_tasks(&mut commit, &later.pending, origin, &step.deferred);
+        Ok(log.commit(commit).await?)
+    }
+
+    /// Runs one query of `task`.
+    async fn work(&self, task: Task, step: &mut Step) -> Result<()> {
+        match task {
+            Task::Parents { join, links, after } => {
+                self.find_parents(join, links, after, step).await?
+            }
+            Task::Load { after, left } => {
+                let left = if after.is_none() { self.resolver.count().await? } else { left };
+                let found = self.resolver.keys(after, PAGE).await?;
+                step.ids.extend(found.iter().map(|row| id_of(&row.values)));
+                let next = |last: &Found| Task::Load {
+                    after: Some(last.cursor.clone()),
+                    left: left.saturating_sub(PAGE as u64),
+                };
+                step.go_on(last_of_full(&found).map(next));
+            }
+            Task::Audit { .. } if self.force => step.go_on(Some(Task::SWEEP)),
+            Task::Audit { after, seen, gone } => {
+                let (listed, missing, after) = self.find_missing(after).await?;
+                let (seen, gone) = (seen + listed, gone + missing.len() as u64);
+                match after {
+                    Some(_) => step.go_on(Some(Task::Audit { after, seen, gone })),
+                    None => self.judge(seen, gone, step),
+                }
+            }
+            Task::Sweep { after } => {
+                let (_, missing, after) = self.find_missing(after).await?;
+                step.ids.extend(missing);
+                step.go_on(after.is_some().then_some(Task::Sweep { after }));
+            }
+            Task::Unpark { after } => {
+                let parked = self
+                    .journal
+                    .log
+                    .list(&self.index.topics.parked, after.as_deref(), PAGE as u32)
+                    .await?;
+                step.go_on(
+                    last_of_full(&parked).map(|(id, _)| Task::Unpark { after: Some(id.clone()) }),
+                );
+                step.ids.extend(parked.into_iter().map(|(id, _)| id));
+            }
+        }
+        Ok(())
+    }
+
+    async fn find_parents(
+        &self,
+        join: JoinId,
+        mut links: Vec<Values>,
+        after: Option<Values>,
+        step: &mut Step,
+    ) -> Result<()> {
+        let mut unasked = links.split_off(links.len().min(PAGE));
+        let mut found = self.resolver.parents(join, links.clone(), after, PAGE).await?;
+        let mut unfinished = None;
+        if let Some(last) = last_of_full(&found) {
+            let (matched, fills_the_page) = (last.matched, found[0].matched == last.matched);
+            unasked.splice(0..0, links.drain(matched + 1..));
+            let link = links.swap_remove(matched);
+            if !fills_the_page {
+                unasked.insert(0, link);
+            } else if step.lane == Lane::Links {
+                step.deferred.extend(Task::parents(join, [link]));
+            } else {
+                unfinished = Some(Task::Parents {
+                    join,
+                    links: vec![link],
+                    after: Some(last.cursor.clone()),
+                });
+            }
+            if unfinished.is_none() {
+                found.retain(|row| row.matched < matched);
+            }
+        }
+        step.go_on(Task::parents(join, unasked));
+        step.go_on(unfinished);
+        let above = found.into_iter().map(|row| row.values);
+        match self.plan.joins[join].up {
+            Some(up) => step.go_on(Task::parents(up, above.collect::<IndexSet<_, RandomState>>())),
+            None => step.ids.extend(above.map(|key| id_of(&key))),
+        }
+        Ok(())
+    }
+
+    /// Of one page of the index: how many ids it has, those without a row, and where to go on.
+    async fn find_missing(
+        &self,
+        after: Option<String>,
+    ) -> Result<(u64, Vec<String>, Option<String>)> {
+        let ids = self.index.reader.ids(after.as_deref(), PAGE).await?;
+        let (listed, after) = (ids.len() as u64, last_of_full(&ids).cloned());
+        Ok((listed, self.resolver.missing(ids).await?, after))
+    }
+
+    /// Most of an index losing its rows unlogged is more often the wrong database than a real change.
+    fn judge(&self, seen: u64, gone: u64, step: &mut Step) {
+        let mut verdict = Ok(());
+        if gone > FEW_DOCUMENTS && gone > seen / 2 {
+            step.deferred.push(Task::AUDIT);
+            verdict = Err(Error::Blocked(format!(
+                "{gone} of its {seen} documents have lost their rows with no logged delete, and are kept for now; \
+                 if this is the right database, restart with `rea run --force` to delete them"
+            )));
+        } else if gone > 0 {
+            step.go_on(Some(Task::SWEEP));
+        }
+        // The step itself has gone well either way.
+        let _ = self.index.report(Stage::Sweep, verdict);
+    }
+}
+
+impl Step {
+    fn go_on(&mut self, next: Option<Task>) {
+        next.into_iter().for_each(|task| self.tasks.push_front(task));
+    }
+}
+
+/// The last row of a page that may have another after it.
+fn last_of_full<T>(page: &[T]) -> Option<&T> {
+    page.last().filter(|_| page.len() == PAGE)
+}

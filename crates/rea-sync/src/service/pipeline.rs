@@ -1,0 +1,190 @@
+//! One source with its indexes, wired up on the bus. Whatever breaks its footing (a new schema, a
+//! gap in the changes, a failing disk) is met in one way: stop, look at everything again, start.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::{join_all, try_join_all};
+use rea_bus::{Bus, Subscription};
+use rea_log::Commit;
+use tokio::sync::{oneshot, watch};
+
+use super::{StartOptions, followed};
+use crate::build::Building;
+use crate::config::SourceConfig;
+use crate::error::{Error, Result};
+use crate::index::{Index, Stage};
+use crate::journal::{Journal, POSITIONS, encode};
+use crate::plan::Plan;
+use crate::resolve::Resolution;
+use crate::select::Selector;
+use crate::source::{self, Barriers, Feed, IndexAccess, Source, capture};
+
+/// How often a source that cannot be followed is looked at again.
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
+
+pub(super) struct Pipeline {
+    pub source: SourceConfig,
+    pub deployment: String,
+    pub indexes: Vec<Arc<Index>>,
+    pub bus: Bus,
+    pub journal: Journal,
+    pub barriers: Barriers,
+}
+
+struct Running {
+    feed: Box<dyn Feed>,
+    offset: u64,
+    stages: Vec<(Arc<Resolution>, Arc<Building>)>,
+    subscriptions: Vec<Subscription>,
+}
+
+type Prepared = Result<(Arc<Plan>, IndexAccess)>;
+
+impl Pipeline {
+    /// The outcome of the first attempt is left to the caller to log.
+    pub async fn supervise(
+        self: Arc<Self>,
+        options: StartOptions,
+        attempted: oneshot::Sender<()>,
+        mut stopping: watch::Receiver<bool>,
+    ) {
+        let (mut attempted, mut force) = (Some(attempted), options.force);
+        while !*stopping.borrow() {
+            let request = self.barriers.latest_request();
+            let (running, problems) = self.attempt(force).await;
+            let may_pass =
+                problems.iter().any(|problem| matches!(problem, Some(Error::Transient(_))));
+            self.note(problems, attempted.is_none());
+            attempted.take().map(|attempted| attempted.send(()));
+            if let Some(running) = running {
+                force = false;
+                match self.run(running, &mut stopping).await {
+                    Ok(()) => continue,
+                    Err(error) => self.note(vec![Some(error); self.indexes.len()], true),
+                }
+            } else if !may_pass {
+                // Those who wait are told what is wrong, rather than kept waiting.
+                self.barriers.pass(request);
+            }
+            tokio::select! {
+                () = tokio::time::sleep(LOOK_AGAIN) => {}
+                () = self.barriers.request_after(request), if !may_pass => {}
+                _ = stopping.wait_for(|stopping| *stopping) => return,
+            }
+        }
+    }
+
+    fn note(&self, problems: Vec<Option<Error>>, logs: bool) {
+        for (index, problem) in self.indexes.iter().zip(problems) {
+            if logs {
+                let _ = index.report(Stage::Start, problem.map_or(Ok(()), Err));
+            } else {
+                index.record(Stage::Start, problem.as_ref());
+            }
+        }
+    }
+
+    /// Starts the indexes that can run. Also returns, for each index, why it cannot.
+    async fn attempt(&self, force: bool) -> (Option<Running>, Vec<Option<Error>>) {
+        let source = match source::connect(&self.source, &self.deployment).await {
+            Ok(source) => source,
+            Err(error) => return (None, vec![Some(error); self.indexes.len()]),
+        };
+        let mut prepared = Vec::new();
+        for index in &self.indexes {
+            prepared.push(prepare(&*source, index).await);
+        }
+        let mut problems: Vec<_> =
+            prepared.iter().map(|prepared| prepared.as_ref().err().cloned()).collect();
+        // An index is left behind only for a cause that will not pass by itself.
+        let passing =
+            problems.iter().flatten().find(|problem| matches!(problem, Error::Transient(_)));
+        let started = match passing {
+            Some(error) => Err(error.clone()),
+            None if prepared.iter().all(Result::is_err) => return (None, problems),
+            None => self.start(&*source, prepared, force).await,
+        };
+        if let Err(error) = &started {
+            problems.iter_mut().filter(|p| p.is_none()).for_each(|p| *p = Some(error.clone()));
+        }
+        (started.ok(), problems)
+    }
+
+    async fn start(
+        &self,
+        source: &dyn Source,
+        prepared: Vec<Prepared>,
+        force: bool,
+    ) -> Result<Running> {
+        let (journal, name) = (&self.journal, &self.source.name);
+        // Commits that the last run left on their way must land before anything is read.
+        journal.log.commit(Commit::default()).await?;
+        let following = source.follow(journal.get(POSITIONS, name).await?).await?;
+
+        let mut commit = Commit::default();
+        commit.put(POSITIONS, name, encode(&following.position));
+        let (mut stages, mut selected) = (Vec::new(), Vec::new());
+        for (index, prepared) in self.indexes.iter().zip(prepared) {
+            let Ok((plan, IndexAccess { resolver, builder, advice })) = prepared else {
+                followed::note_left_behind(journal, index.name(), &mut commit).await?;
+                continue;
+            };
+            followed::resume(journal, index, &plan, following.is_continuous, &mut commit).await?;
+            advice.iter().for_each(|advice| tracing::warn!("index `{}`: {advice}", index.name()));
+            selected.push((index.clone(), plan.clone()));
+            stages.push((
+                Arc::new(Resolution {
+                    index: index.clone(),
+                    plan,
+                    resolver,
+                    journal: journal.clone(),
+                    force,
+                }),
+                Arc::new(Building { index: index.clone(), builder, journal: journal.clone() }),
+            ));
+        }
+        journal.log.commit(commit).await?;
+
+        let selector =
+            Selector { source: name.clone(), indexes: selected, journal: journal.clone() };
+        let mut subscriptions = vec![selector.subscribe(&self.bus)?];
+        for (resolution, building) in &stages {
+            subscriptions
+                .extend([resolution.subscribe(&self.bus)?, building.subscribe(&self.bus)?]);
+        }
+        Ok(Running {
+            feed: following.feed,
+            offset: following.position.offset,
+            stages,
+            subscriptions,
+        })
+    }
+
+    /// Returns, with nothing of it left running, when it is time to stop or to start anew.
+    async fn run(&self, running: Running, stopping: &mut watch::Receiver<bool>) -> Result<()> {
+        let Running { mut feed, offset, stages, subscriptions } = running;
+        let (bus, barriers) = (&self.bus, &self.barriers);
+        let indexing = stages.iter().map(async |(resolution, building)| {
+            tokio::try_join!(resolution.run(bus, barriers), building.run(bus))
+        });
+        let outcome = tokio::select! {
+            ended = capture(&mut *feed, &self.source.name, offset, bus, barriers) => ended,
+            failed = try_join_all(indexing) => failed.map(drop),
+            _ = stopping.wait_for(|stopping| *stopping) => Ok(()),
+        };
+        join_all(subscriptions.into_iter().map(Subscription::abort)).await;
+        self.indexes.iter().for_each(|index| index.clear_running_stages());
+        if *stopping.borrow() {
+            feed.finish().await;
+        }
+        outcome
+    }
+}
+
+async fn prepare(source: &dyn Source, index: &Index) -> Prepared {
+    let plan = Arc::new(Plan::new(&index.config, source.catalog())?);
+    let access = source.open_index(plan.clone()).await?;
+    source.require_watched(&Plan::watched([&*plan]))?;
+    Ok((plan, access))
+}

@@ -1,0 +1,93 @@
+//! How an index is doing.
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::index::Index;
+use crate::journal::{Journal, age};
+
+const PARKED_SHOWN: u32 = 20;
+
+/// One index at one moment.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct IndexStatus {
+    /// The index.
+    pub name: String,
+    /// What it is doing.
+    pub state: IndexState,
+    /// How many documents can be found in it.
+    pub documents: u64,
+    /// How many documents and links are known to need work. A large fan-out shows only in part.
+    pub backlog: u64,
+    /// How long the oldest unfinished work has waited, in seconds.
+    pub lag_seconds: f64,
+    /// How many documents could not be built or written.
+    pub parked: u64,
+    /// The first few of those.
+    pub parked_documents: Vec<Parked>,
+    /// What is wrong now or, if nothing is, what last went wrong since the start.
+    pub last_error: Option<String>,
+}
+
+/// What an index is doing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum IndexState {
+    /// It has every change that has been read.
+    Ready,
+    /// It is applying changes.
+    Syncing,
+    /// It is going through all of its rows, and applying changes meanwhile.
+    Loading,
+    /// Something fails that may pass, and is being retried.
+    Retrying,
+    /// It waits for a person.
+    Blocked,
+    /// Its definition does not fit the database.
+    Misconfigured,
+}
+
+/// A document that is set aside until one of its rows changes, or the service restarts.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Parked {
+    /// The document's id.
+    pub id: String,
+    /// Why it could not be built or written.
+    pub reason: String,
+}
+
+impl IndexStatus {
+    pub(super) async fn of(index: &Index, journal: &Journal) -> Result<Self> {
+        let (log, topics) = (&journal.log, &index.topics);
+        let is_loading = log.backlog(&topics.loads.both()).await?.oldest_origin.is_some();
+        let backlog = log.backlog(&topics.all()).await?;
+        let parked = log.list(&topics.parked, None, PARKED_SHOWN).await?;
+        let parked = parked
+            .into_iter()
+            .map(|(id, reason)| Parked { id, reason: String::from_utf8_lossy(&reason).into() });
+        let documents = index.reader.count().await.map_err(Error::from);
+        let (problem, last_error) = {
+            let health = index.health.borrow();
+            (health.problem().or(documents.as_ref().err()).cloned(), health.last_error.clone())
+        };
+        Ok(Self {
+            name: index.name().into(),
+            state: match problem {
+                Some(Error::Invalid(_)) => IndexState::Misconfigured,
+                Some(Error::Blocked(_)) => IndexState::Blocked,
+                Some(Error::Transient(_)) => IndexState::Retrying,
+                None if is_loading => IndexState::Loading,
+                None if backlog.oldest_origin.is_some() => IndexState::Syncing,
+                None => IndexState::Ready,
+            },
+            documents: documents.unwrap_or(0),
+            backlog: backlog.items,
+            lag_seconds: backlog
+                .oldest_origin
+                .map_or(0.0, |origin| age(origin).as_millis() as f64 / 1e3),
+            parked: log.count(&topics.parked).await?,
+            parked_documents: parked.collect(),
+            last_error: problem.map(|problem| problem.to_string()).or(last_error),
+        })
+    }
+}

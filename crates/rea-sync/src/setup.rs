@@ -1,0 +1,73 @@
+//! The only changes that rea makes to a database's schema: shown first, then applied.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::config::{Config, Location, SourceConfig};
+use crate::error::Result;
+use crate::plan::Plan;
+use crate::source::{self, Source};
+
+/// Statements for one database. It displays as SQL that the database's own shell accepts.
+pub struct Script {
+    source: SourceConfig,
+    connection: Arc<dyn Source>,
+    statements: Vec<String>,
+}
+
+impl Script {
+    /// What each source still needs for the configured indexes. Every definition is checked first.
+    pub async fn setup(config: &Config, keep_journal_mode: bool) -> Result<Vec<Self>> {
+        let mut scripts = Vec::new();
+        for source in config.used_sources() {
+            let connection = source::connect(source, &config.name).await?;
+            let mut plans = Vec::new();
+            for index in config.indexes_of(source) {
+                let plan = Arc::new(Plan::new(index, connection.catalog())?);
+                connection.open_index(plan.clone()).await?;
+                plans.push(plan);
+            }
+            let watched = Plan::watched(plans.iter().map(|plan| &**plan));
+            let statements = connection.setup_script(&watched, keep_journal_mode)?;
+            scripts.push(Self { source: source.clone(), connection, statements });
+        }
+        Ok(scripts)
+    }
+
+    /// What removes this deployment's triggers and table from each source.
+    pub async fn teardown(config: &Config) -> Result<Vec<Self>> {
+        let mut scripts = Vec::new();
+        for source in &config.sources {
+            let connection = source::connect(source, &config.name).await?;
+            scripts.push(Self {
+                source: source.clone(),
+                statements: connection.teardown_script()?,
+                connection,
+            });
+        }
+        Ok(scripts)
+    }
+
+    /// The source's name.
+    pub fn source(&self) -> &str {
+        &self.source.name
+    }
+
+    /// The statements, in order. There are none if there is nothing to do.
+    pub fn statements(&self) -> &[String] {
+        &self.statements
+    }
+
+    /// Runs the statements.
+    pub async fn apply(&self) -> Result<()> {
+        self.connection.apply(self.statements.clone()).await
+    }
+}
+
+impl fmt::Display for Script {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Location::Sqlite(path) = &self.source.location;
+        writeln!(f, "-- Source {}: {path:?}", self.source.name)?;
+        self.statements.iter().try_for_each(|statement| writeln!(f, "{statement};"))
+    }
+}

@@ -1,0 +1,107 @@
+//! Publishes a feed's changes on the bus, as `change.<source>.<table>`.
+
+use std::collections::VecDeque;
+
+use rea_bus::Bus;
+use tokio::sync::watch;
+
+use super::{Feed, Position, RowChange};
+use crate::error::{Error, Result};
+
+const MAX_TABLE_TOKEN_BYTES: usize = 256;
+
+#[derive(Debug, Clone)]
+pub(crate) enum Captured {
+    Row(RowChange),
+    /// Where to resume once all before it is stored. Its topic is `change.<source>._`.
+    EndOfPage(Position),
+}
+
+/// Lets callers wait until all that the database had committed is in the log. Requests are numbered.
+#[derive(Default)]
+pub(crate) struct Barriers {
+    requested: watch::Sender<u64>,
+    passed: watch::Sender<u64>,
+}
+
+impl Barriers {
+    pub async fn wait(&self) {
+        let mut own = 0;
+        self.requested.send_modify(|latest| {
+            *latest += 1;
+            own = *latest;
+        });
+        // The sender is `self`'s, so the channel cannot close.
+        let _ = self.passed.subscribe().wait_for(|passed| *passed >= own).await;
+    }
+
+    pub fn latest_request(&self) -> u64 {
+        *self.requested.borrow()
+    }
+
+    pub async fn request_after(&self, known: u64) {
+        let _ = self.requested.subscribe().wait_for(|latest| *latest > known).await;
+    }
+
+    pub fn pass(&self, request: u64) {
+        self.passed
+            .send_if_modified(|passed| std::mem::replace(passed, request.max(*passed)) < request);
+    }
+}
+
+/// Returns when the feed must be started anew.
+pub(crate) async fn capture(
+    feed: &mut dyn Feed,
+    source: &str,
+    mut offset: u64,
+    bus: &Bus,
+    barriers: &Barriers,
+) -> Result<()> {
+    // Each request with the offset that was newest when it was first seen. Later writes do not move it.
+    let mut open = VecDeque::<(u64, u64)>::new();
+    loop {
+        let request = barriers.latest_request();
+        let Some(page) = feed.next().await? else { return Ok(()) };
+        if open.back().is_none_or(|(newest, _)| *newest < request) {
+            open.push_back((request, page.newest_offset));
+        }
+        let has_moved = std::mem::replace(&mut offset, page.position.offset) != offset;
+        if has_moved {
+            for row in page.changes {
+                let topic = format!("change.{source}.{}", topic_token(&row.shape.table));
+                bus.publish(&topic, Captured::Row(row)).await?;
+            }
+            let end = Captured::EndOfPage(page.position);
+            if !bus
+                .event(&format!("change.{source}._"), end)
+                .publish_tracked()
+                .await?
+                .await
+                .is_handled()
+            {
+                return Err(Error::Transient(
+                    "changes could not be stored; they will be read again".into(),
+                ));
+            }
+        }
+        feed.confirm();
+        while let Some((passed, _)) = open.front().copied().filter(|(_, needed)| *needed <= offset)
+        {
+            barriers.pass(passed);
+            open.pop_front();
+        }
+        if offset >= page.newest_offset {
+            tokio::select! {
+                () = feed.pause() => {}
+                () = barriers.request_after(request) => {}
+            }
+        }
+    }
+}
+
+/// A table's name may hold anything; a topic's token may not.
+fn topic_token(table: &str) -> String {
+    let letters = table.chars().map(|letter| if letter.is_alphanumeric() { letter } else { '_' });
+    let token: String = letters.take(MAX_TABLE_TOKEN_BYTES / 4).collect();
+    if token.is_empty() { "_".into() } else { token }
+}

@@ -1,0 +1,258 @@
+//! Reading the change table, and pruning it.
+//!
+//! The row at the saved position is never pruned, and its nonce is saved with the position. If that
+//! row is gone or different, changes may be missing: the table overflowed or was made anew, or the
+//! file was restored from a backup. Any change of schema counts the same, since a migration can
+//! rewrite a table while its triggers are off.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use rusqlite::{Connection, ErrorCode, OptionalExtension};
+
+use super::claim::Claim;
+use super::database::{BUSY_TIMEOUT, Database, blocking, values};
+use super::sql;
+use super::triggers::{LEADING_COLUMNS, parse_shape};
+use crate::error::{Error, Result};
+use crate::source::{Feed, Following, Page, Position, RowChange, Shape};
+
+const PAGE_ROWS: usize = 4_096;
+const POLL_WHILE_BUSY: Duration = Duration::from_millis(5);
+const POLL_WHILE_QUIET: Duration = Duration::from_millis(25);
+
+/// Pruning is rea's only write, and could make one of the application's wait or fail. So it waits
+/// for a lull, takes small steps, and leaves a few rows be for longer.
+const LULL: Duration = Duration::from_secs(1);
+const LULL_FOR_FEW_ROWS: Duration = Duration::from_secs(10);
+const FEW_ROWS: u64 = 200;
+const ROWS_PER_PRUNE: u64 = 5_000;
+
+struct SqliteFeed {
+    reader: Arc<Mutex<Reader>>,
+    is_quiet: bool,
+    confirmed: u64,
+    last_read: u64,
+}
+
+struct Reader {
+    database: Arc<Database>,
+    connection: Connection,
+    table: String,
+    seq: u64,
+    nonce: i64,
+    shapes: HashMap<String, Option<Arc<Shape>>>,
+    /// Changes when another connection commits, to any table.
+    data_version: i64,
+    last_commit: Instant,
+    pruned_below: u64,
+    _claim: Claim,
+}
+
+pub(super) async fn follow(
+    database: Arc<Database>,
+    table: String,
+    claim: Claim,
+    saved: Option<Position>,
+) -> Result<Following> {
+    blocking(move || {
+        let mut reader = Reader {
+            connection: database.connect()?,
+            database: database.clone(),
+            table: sql::name(&table),
+            seq: 0,
+            nonce: 0,
+            shapes: HashMap::new(),
+            data_version: 0,
+            last_commit: Instant::now(),
+            pruned_below: 0,
+            _claim: claim,
+        };
+        let has_rows = reader.start(saved.as_ref()).map_err(|error| database.explain(&error))?;
+        if !has_rows {
+            return Err(Error::Blocked(format!(
+                "table `{table}` has been emptied; run `rea teardown`, then `rea setup`"
+            )));
+        }
+        let position = reader.position();
+        let feed = SqliteFeed {
+            reader: Arc::new(Mutex::new(reader)),
+            is_quiet: false,
+            confirmed: 0,
+            last_read: 0,
+        };
+        Ok(Following {
+            feed: Box::new(feed),
+            is_continuous: saved.as_ref() == Some(&position),
+            position,
+        })
+    })
+    .await
+}
+
+impl Reader {
+    fn position(&self) -> Position {
+        Position { offset: self.seq, proof: vec![self.nonce, self.database.schema.version] }
+    }
+
+    /// Returns whether the table has any row. Resumes at `saved` if its row is there, and else at the newest row.
+    fn start(&mut self, saved: Option<&Position>) -> rusqlite::Result<bool> {
+        if let Some(Position { offset, proof }) = saved {
+            (self.seq, self.nonce) = (*offset, proof.first().copied().unwrap_or_default());
+        }
+        if !self.is_anchored()? {
+            let Some(newest) = self.newest()? else { return Ok(false) };
+            (self.seq, self.nonce) = newest;
+        }
+        Ok(true)
+    }
+
+    fn is_anchored(&self) -> rusqlite::Result<bool> {
+        let query = format!("SELECT 1 FROM {} WHERE seq = ? AND nonce = ?", self.table);
+        self.connection.prepare_cached(&query)?.exists((self.seq, self.nonce))
+    }
+
+    fn newest(&self) -> rusqlite::Result<Option<(u64, i64)>> {
+        let query = format!("SELECT seq, nonce FROM {} ORDER BY seq DESC LIMIT 1", self.table);
+        self.connection.prepare_cached(&query)?.query_row([], |row| row.try_into()).optional()
+    }
+
+    fn read(&mut self) -> rusqlite::Result<Option<Page>> {
+        let snapshot = self.connection.unchecked_transaction()?;
+        if !self.database.is_current(&snapshot)? || !self.is_anchored()? {
+            return Ok(None);
+        }
+        let data_version =
+            snapshot.prepare_cached("PRAGMA data_version")?.query_row([], |row| row.get(0))?;
+        if std::mem::replace(&mut self.data_version, data_version) != data_version {
+            self.last_commit = Instant::now();
+        }
+        let newest_offset = self.newest()?.map_or(self.seq, |(seq, _)| seq);
+        let query =
+            format!("SELECT * FROM {} WHERE seq > ? ORDER BY seq LIMIT {PAGE_ROWS}", self.table);
+        let mut statement = snapshot.prepare_cached(&query)?;
+        let mut rows = statement.query([self.seq])?;
+        let mut changes = Vec::new();
+        while let Some(row) = rows.next()? {
+            (self.seq, self.nonce) = (row.get(0)?, row.get(1)?);
+            let (json, op) = (row.get_ref(2)?.as_str()?, row.get_ref(3)?.as_str()?);
+            let shape = match self.shapes.get(json) {
+                Some(known) => known,
+                None => self.shapes.entry(json.into()).or_insert(parse_shape(json).map(Arc::new)),
+            };
+            let shape = shape.clone().ok_or(rusqlite::Error::InvalidColumnName(json.into()))?;
+            let image = |first| {
+                values(row, (LEADING_COLUMNS + first..).step_by(2).take(shape.columns.len()))
+            };
+            let (before, after) = (
+                (op != "I").then(|| image(0)).transpose()?,
+                (op != "D").then(|| image(1)).transpose()?,
+            );
+            changes.push(RowChange { shape, before, after });
+        }
+        Ok(Some(Page { changes, position: self.position(), newest_offset }))
+    }
+
+    fn is_time_to_prune(&self, below: u64) -> bool {
+        let lull = if below.saturating_sub(self.pruned_below) > FEW_ROWS {
+            LULL
+        } else {
+            LULL_FOR_FEW_ROWS
+        };
+        self.last_commit.elapsed() >= lull
+    }
+
+    /// Takes one step, and returns whether there is another to take.
+    fn prune(&mut self, below: u64) -> bool {
+        if below <= self.pruned_below {
+            return false;
+        }
+        match self.delete_some(below) {
+            Ok(end) => self.pruned_below = end,
+            Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => {
+                return false;
+            }
+            Err(error) => {
+                tracing::warn!("old changes cannot be pruned: {}", self.database.explain(&error));
+                self.pruned_below = below;
+            }
+        }
+        self.pruned_below < below
+    }
+
+    /// Returns the `seq` below which nothing is left. It gives way if another connection is writing.
+    fn delete_some(&self, below: u64) -> rusqlite::Result<u64> {
+        let (connection, table) = (&self.connection, &self.table);
+        let oldest: u64 =
+            connection.query_row(&format!("SELECT min(seq) FROM {table}"), [], |row| row.get(0))?;
+        let end = below.min(oldest + ROWS_PER_PRUNE);
+        if oldest < end {
+            // The anchor is checked again, in case the table has just been made anew.
+            let is_anchored = format!("EXISTS (SELECT 1 FROM {table} WHERE seq = ? AND nonce = ?)");
+            connection.busy_timeout(Duration::ZERO)?;
+            let deleted = connection.execute(
+                &format!("DELETE FROM {table} WHERE seq < ? AND {is_anchored}"),
+                (end, self.seq, self.nonce),
+            );
+            connection.busy_timeout(BUSY_TIMEOUT)?;
+            deleted?;
+        }
+        Ok(end)
+    }
+}
+
+impl SqliteFeed {
+    async fn with_reader<R: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Reader) -> rusqlite::Result<R> + Send + 'static,
+    ) -> Result<R> {
+        let reader = self.reader.clone();
+        blocking(move || {
+            let mut reader = reader.lock().unwrap_or_else(PoisonError::into_inner);
+            work(&mut reader).map_err(|error| reader.database.explain(&error))
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl Feed for SqliteFeed {
+    async fn next(&mut self) -> Result<Option<Page>> {
+        let confirmed = self.confirmed;
+        let page;
+        (page, self.is_quiet) = self
+            .with_reader(move |reader| {
+                let page = reader.read()?;
+                if page.is_some() && reader.is_time_to_prune(confirmed) {
+                    reader.prune(confirmed);
+                }
+                Ok((page, reader.last_commit.elapsed() >= LULL))
+            })
+            .await?;
+        self.last_read = page.as_ref().map_or(self.last_read, |page| page.position.offset);
+        Ok(page)
+    }
+
+    fn confirm(&mut self) {
+        self.confirmed = self.last_read;
+    }
+
+    async fn pause(&mut self) {
+        tokio::time::sleep(if self.is_quiet { POLL_WHILE_QUIET } else { POLL_WHILE_BUSY }).await;
+    }
+
+    async fn finish(self: Box<Self>) {
+        let confirmed = self.confirmed;
+        let prune = move |reader: &mut Reader| {
+            // Reading tells whether the application is writing just now.
+            while reader.read()?.is_some_and(|page| page.changes.is_empty())
+                && reader.prune(confirmed)
+            {}
+            Ok(())
+        };
+        // What is left is pruned by the next run.
+        let _ = self.with_reader(prune).await;
+    }
+}

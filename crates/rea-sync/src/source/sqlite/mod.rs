@@ -1,0 +1,109 @@
+//! SQLite. Its hooks see only their own connection, so changes are captured by triggers, which
+//! write to a table that is read here.
+
+mod builder;
+mod claim;
+mod database;
+mod expression;
+mod feed;
+mod json;
+mod lookup;
+mod resolver;
+mod schema;
+mod sql;
+mod triggers;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::{Following, IndexAccess, Position, Source};
+use crate::error::Result;
+use crate::plan::{Catalog, Plan, Watched};
+use builder::SqliteBuilder;
+use claim::Claim;
+use database::Database;
+use resolver::SqliteResolver;
+use triggers::Triggers;
+
+pub(super) struct Sqlite {
+    database: Arc<Database>,
+    deployment: String,
+}
+
+pub(super) async fn connect(path: &Path, deployment: &str) -> Result<Arc<Sqlite>> {
+    Ok(Arc::new(Sqlite { database: Database::open(path).await?, deployment: deployment.into() }))
+}
+
+impl Sqlite {
+    fn triggers(&self) -> Triggers<'_> {
+        Triggers::new(&self.database.schema, &self.deployment)
+    }
+}
+
+#[async_trait]
+impl Source for Sqlite {
+    fn catalog(&self) -> &Catalog {
+        &self.database.schema.catalog
+    }
+
+    async fn open_index(&self, plan: Arc<Plan>) -> Result<IndexAccess> {
+        expression::check(&plan.root, self.catalog())?;
+        let (builder, resolver) =
+            (SqliteBuilder::new(&self.database, &plan), SqliteResolver::new(&self.database, &plan));
+        let mut advice: Vec<_> = builder
+            .lookups()
+            .into_iter()
+            .chain(resolver.lookups())
+            .filter_map(|l| l.advice())
+            .collect();
+        advice.sort();
+        advice.dedup();
+        let builder = Arc::new(builder);
+        builder.prepare().await?;
+        Ok(IndexAccess { resolver: Arc::new(resolver), builder, advice })
+    }
+
+    fn require_watched(&self, watched: &Watched) -> Result<()> {
+        self.triggers().require(watched, &self.database.path)
+    }
+
+    fn advice(&self) -> Vec<String> {
+        let wal = format!(
+            "{} is not in WAL mode, so rea's reads can make the application's writes wait; `rea setup` switches it",
+            self.database.path.display(),
+        );
+        (!self.database.schema.is_wal).then_some(wal).into_iter().collect()
+    }
+
+    fn setup_script(&self, watched: &Watched, keep_journal_mode: bool) -> Result<Vec<String>> {
+        let wants_wal = !keep_journal_mode && !self.database.schema.is_wal;
+        let wal = "-- In WAL mode readers, such as rea, never make a writer wait.\nPRAGMA journal_mode = WAL";
+        let triggers = transaction(self.triggers().setup(watched)?);
+        Ok(wants_wal.then(|| wal.to_owned()).into_iter().chain(triggers).collect())
+    }
+
+    fn teardown_script(&self) -> Result<Vec<String>> {
+        Ok(transaction(self.triggers().teardown()?))
+    }
+
+    async fn apply(&self, script: Vec<String>) -> Result<()> {
+        self.database.execute(script.join(";\n")).await?;
+        // Removes the file that a killed service may have left. A running one keeps its own.
+        drop(Claim::take(&self.database.path, &self.deployment));
+        Ok(())
+    }
+
+    async fn follow(&self, saved: Option<Position>) -> Result<Following> {
+        let claim = Claim::take(&self.database.path, &self.deployment)?;
+        feed::follow(self.database.clone(), self.triggers().table, claim, saved).await
+    }
+}
+
+fn transaction(statements: Vec<String>) -> Vec<String> {
+    if statements.is_empty() {
+        return statements;
+    }
+    [vec!["BEGIN IMMEDIATE".into()], statements, vec!["COMMIT".into()]].concat()
+}

@@ -1,0 +1,270 @@
+//! The change table and the triggers that fill it: how they should be, and whether they are.
+//!
+//! A row of the change table is `seq`, a random `nonce`, `shape` (a JSON array: the table, then its
+//! watched columns), `op` (I, U or D), and an old and a new value for each of those columns. Rows
+//! describe themselves, so those written by earlier triggers stay readable.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::schema::{Index, Schema, TableDetails, Term};
+use super::sql::{self, Kind};
+use crate::error::{Error, Result};
+use crate::plan::Watched;
+use crate::source::Shape;
+
+/// Stands in the change table's statement. Change it, with a migration, when the format changes.
+const FORMAT: &str = "/* rea change table, format 1 */";
+/// `seq`, `nonce`, `shape` and `op`.
+pub(super) const LEADING_COLUMNS: usize = 4;
+/// While rea is stopped the application's own writes trim the table to this many rows. A service
+/// that is further behind than that compares the indexes with the tables instead.
+const MAX_ROWS: u32 = 1_000_000;
+
+/// Names the change table's columns to fill, and the row to fill them from.
+type Image<'a> = (fn(usize) -> String, &'a str);
+
+pub(super) struct Triggers<'a> {
+    schema: &'a Schema,
+    prefix: String,
+    pub table: String,
+}
+
+pub(super) fn parse_shape(json: &str) -> Option<Shape> {
+    let mut names = serde_json::from_str::<Vec<String>>(json).ok()?.into_iter();
+    Some(Shape { table: names.next()?, columns: names.collect() })
+}
+
+impl<'a> Triggers<'a> {
+    pub fn new(schema: &'a Schema, deployment: &str) -> Self {
+        let prefix = format!("_rea_{}", deployment.to_lowercase());
+        Self { schema, table: format!("{prefix}_changes"), prefix }
+    }
+
+    pub fn require(&self, watched: &Watched, path: &Path) -> Result<()> {
+        let lacking = |what: String| Error::Blocked(format!("{what}; run `rea setup`"));
+        if self.change_table()?.is_none() {
+            return Err(lacking(format!("the database {} is not set up for rea", path.display())));
+        }
+        let is_in_place = |(name, statement): &(String, String)| {
+            self.schema.triggers.get(name) == Some(statement)
+        };
+        for (table, columns) in watched {
+            // Other indexes may need more of this table's columns than this one does.
+            let shape = self
+                .installed_shape(table)
+                .filter(|shape| columns.iter().all(|c| shape.columns.contains(c)));
+            if !shape.is_some_and(|shape| self.of_table(&shape).iter().all(is_in_place)) {
+                return Err(lacking(format!(
+                    "the triggers on table `{table}` are missing or out of date"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn setup(&self, watched: &Watched) -> Result<Vec<String>> {
+        let shapes = watched.iter().map(|(table, columns)| Shape {
+            table: table.clone(),
+            columns: columns.iter().cloned().collect(),
+        });
+        let mut wanted: BTreeMap<_, _> = shapes.flat_map(|shape| self.of_table(&shape)).collect();
+        wanted.extend([self.limit()]);
+        let mut script =
+            self.drops(|name, statement| wanted.get(name).is_none_or(|wanted| wanted != statement));
+
+        let table = sql::name(&self.table);
+        let width = watched.values().map(|columns| columns.len()).max().unwrap_or(0);
+        let value_columns = |from: usize| (from..width).flat_map(|nth| [old(nth), new(nth)]);
+        match self.change_table()? {
+            Some(existing) => {
+                let missing = value_columns(existing.columns.len().saturating_sub(LEADING_COLUMNS) / 2);
+                script.extend(missing.map(|column| format!("ALTER TABLE {table} ADD COLUMN {column}")));
+            }
+            // No AUTOINCREMENT is needed to keep `seq` growing, as the newest row is never pruned.
+            // The first row is there to be that row until a change comes.
+            None => script.extend([
+                format!(
+                    "CREATE TABLE {table} ( {FORMAT}\n  seq INTEGER PRIMARY KEY, nonce DEFAULT (random()), shape, op, {}\n)",
+                    value_columns(0).collect::<Vec<_>>().join(", "),
+                ),
+                format!("INSERT INTO {table} DEFAULT VALUES"),
+            ]),
+        }
+        wanted.retain(|name, statement| self.schema.triggers.get(name) != Some(statement));
+        script.extend(wanted.into_values());
+        Ok(script)
+    }
+
+    pub fn teardown(&self) -> Result<Vec<String>> {
+        let mut script = self.drops(|_, _| true);
+        script
+            .extend(self.change_table()?.map(|_| format!("DROP TABLE {}", sql::name(&self.table))));
+        Ok(script)
+    }
+
+    fn change_table(&self) -> Result<Option<&'a TableDetails>> {
+        match self.schema.tables.get(&self.table) {
+            Some(table) if !table.sql.contains(FORMAT) => Err(Error::Blocked(format!(
+                "table `{}` was not made by this version of rea; upgrade rea, or set another `name` in rea.toml",
+                self.table,
+            ))),
+            table => Ok(table),
+        }
+    }
+
+    /// Ours are those that bear our prefix and use our table: one deployment's name may begin another's.
+    fn drops(&self, is_unwanted: impl Fn(&str, &str) -> bool) -> Vec<String> {
+        let table = sql::name(&self.table);
+        let ours = self
+            .schema
+            .triggers
+            .iter()
+            .filter(|(name, sql)| name.starts_with(&self.prefix) && sql.contains(&table));
+        let unwanted = ours.filter(|(name, statement)| is_unwanted(name, statement));
+        unwanted.map(|(name, _)| format!("DROP TRIGGER {}", sql::name(name))).collect()
+    }
+
+    fn name(&self, table: &str, purpose: &str) -> String {
+        format!("{}__{table}__{purpose}", self.prefix)
+    }
+
+    fn installed_shape(&self, table: &str) -> Option<Shape> {
+        let tokens = sql::tokens(self.schema.triggers.get(&self.name(table, "insert"))?)?;
+        let shape = sql::flatten(&tokens).into_iter().find_map(|token| match &token.kind {
+            Kind::String(json) => parse_shape(json),
+            _ => None,
+        });
+        shape.filter(|shape| shape.table == table)
+    }
+
+    fn limit(&self) -> (String, String) {
+        let (name, table) = (format!("{}__limit", self.prefix), sql::name(&self.table));
+        let body = format!("DELETE FROM {table} WHERE seq <= NEW.seq - {MAX_ROWS}");
+        let statement = format!(
+            "CREATE TRIGGER {} AFTER INSERT ON {table} WHEN NEW.seq % 1024 = 0 BEGIN\n  {body};\nEND",
+            sql::name(&name)
+        );
+        (name, statement)
+    }
+
+    /// A table's five triggers, by name. They mention no column that a migration could drop.
+    fn of_table(&self, shape: &Shape) -> Vec<(String, String)> {
+        let (table, details) = (sql::name(&shape.table), &self.schema.tables[&shape.table]);
+        let names: Vec<_> = [&shape.table].into_iter().chain(&shape.columns).collect();
+        let shape_json = sql::string(&serde_json::json!(names).to_string());
+        let record = |op: &str, images: &[Image<'_>]| {
+            let cells = images.iter().flat_map(|(into, from)| {
+                shape
+                    .columns
+                    .iter()
+                    .enumerate()
+                    .map(move |(nth, own)| (into(nth), format!("{from}.{}", sql::name(own))))
+            });
+            let (into, from): (Vec<_>, Vec<_>) = cells.unzip();
+            let changes = sql::name(&self.table);
+            format!(
+                "INSERT INTO {changes} (shape, op, {}) SELECT {shape_json}, '{op}', {}",
+                into.join(", "),
+                from.join(", ")
+            )
+        };
+        // REPLACE deletes the rows in its way without firing their triggers, so they are noted first.
+        let displaced = |and: &str| {
+            let unique = details.indexes.iter().filter(|index| index.is_unique);
+            let note = |index| {
+                format!(
+                    "{}\n    FROM {table} WHERE {}{and}",
+                    record("D", &[(old, &table)]),
+                    conflict(index, details)
+                )
+            };
+            let mut notes: Vec<_> = unique.map(note).collect();
+            // Indexes may be renamed or made anew in another order without the triggers changing.
+            notes.sort();
+            notes
+        };
+        let is_this_row =
+            details.row_identity.iter().map(|own| format!("{0} = OLD.{0}", sql::name(own)));
+        let but_this_row = format!(" AND NOT ({})", is_this_row.collect::<Vec<_>>().join(" AND "));
+        let bodies = [
+            ("insert", "AFTER INSERT", vec![record("I", &[(new, "NEW")])]),
+            ("update", "AFTER UPDATE", vec![record("U", &[(old, "OLD"), (new, "NEW")])]),
+            ("delete", "AFTER DELETE", vec![record("D", &[(old, "OLD")])]),
+            ("insert_replace", "BEFORE INSERT", displaced("")),
+            ("update_replace", "BEFORE UPDATE", displaced(&but_this_row)),
+        ];
+        let trigger = |(purpose, moment, body): (_, _, Vec<String>)| {
+            let name = self.name(&shape.table, purpose);
+            let statement = format!(
+                "CREATE TRIGGER {} {moment} ON {table} BEGIN\n  {};\nEND",
+                sql::name(&name),
+                body.join(";\n  ")
+            );
+            (name, statement)
+        };
+        bodies.into_iter().filter(|(.., body)| !body.is_empty()).map(trigger).collect()
+    }
+}
+
+fn old(nth: usize) -> String {
+    format!("old{}", nth + 1)
+}
+
+fn new(nth: usize) -> String {
+    format!("new{}", nth + 1)
+}
+
+/// True of the rows that `NEW` collides with in this index, and written so as to use the index.
+fn conflict(index: &Index, table: &TableDetails) -> String {
+    let incoming = |column: &str| match table
+        .columns
+        .get(column)
+        .and_then(|column| column.null_becomes.as_ref())
+    {
+        Some(default) if !table.key_is_rowid || column != table.row_identity[0] => {
+            format!("coalesce(NEW.{}, {})", sql::name(column), constant(default))
+        }
+        _ => format!("NEW.{}", sql::name(column)),
+    };
+    let equality = |(term, collation): &(Term, String)| {
+        let collation = sql::name(collation);
+        match term {
+            Term::Column(column) => {
+                format!("{} = {} COLLATE {collation}", sql::name(column), incoming(column))
+            }
+            Term::Expression(expression) => {
+                let tokens = sql::tokens(expression).unwrap_or_default();
+                let names: Vec<_> =
+                    sql::flatten(&tokens).into_iter().filter_map(|token| token.as_name()).collect();
+                let used = table
+                    .columns
+                    .keys()
+                    .filter(|own| names.iter().any(|name| name.eq_ignore_ascii_case(own)));
+                let row = used
+                    .map(|own| format!(", {} AS {}", incoming(own), sql::name(own)))
+                    .collect::<String>();
+                format!(
+                    "({expression}) = (SELECT {expression} FROM (SELECT NULL{row})) COLLATE {collation}"
+                )
+            }
+        }
+    };
+    let condition = index.condition.iter().map(|condition| format!("({condition})"));
+    index.terms.iter().map(equality).chain(condition).collect::<Vec<_>>().join(" AND ")
+}
+
+/// A column's default as an expression. As a default, and only there, a lone name is a string.
+fn constant(default: &str) -> String {
+    const KEYWORDS: [&str; 6] =
+        ["null", "true", "false", "current_time", "current_date", "current_timestamp"];
+    match sql::tokens(default).as_deref() {
+        Some([token])
+            if !token.text.starts_with(|c: char| c.is_ascii_digit())
+                && !KEYWORDS.iter().any(|k| token.is(k)) =>
+        {
+            token.as_name().map_or_else(|| default.into(), sql::string)
+        }
+        _ => sql::operand(default),
+    }
+}
