@@ -46,12 +46,12 @@ const CONFIG: &str = r#"
 /// The same documents by another way, to check rea's against.
 const DOCUMENTS: &str = "
     SELECT CAST(album_id AS TEXT), json_object('album_id', album_id, 'title', title,
-        'artist', (SELECT json_object('name', name) FROM artist WHERE artist_id = album.artist_id),
-        'tracks', (
+        'artist', json_object('name', (SELECT name FROM artist WHERE artist_id = album.artist_id)),
+        'tracks', json((
             SELECT json_group_array(json_object('track_id', track_id, 'name', name,
                 'milliseconds', milliseconds, 'unit_price', unit_price,
-                'genre', (SELECT json_object('name', name) FROM genre WHERE genre_id = track.genre_id)))
-            FROM track WHERE album_id = album.album_id))
+                'genre', json_object('name', (SELECT name FROM genre WHERE genre_id = track.genre_id))))
+            FROM track WHERE album_id = album.album_id)))
     FROM album ORDER BY album_id
 ";
 

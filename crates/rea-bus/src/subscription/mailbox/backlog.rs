@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use foldhash::HashMap;
 
-use super::queue::{Arrival, Queue};
+use super::queue::{Arrival, Queue, SlotId};
 use super::{Entry, Job, Mailbox, Outbox, Phase, Settled};
 use crate::event::{Event, Key, Payload};
 use crate::subscription::rules::Rules;
@@ -35,7 +35,7 @@ enum Linger {
 
 /// A waiting event, taken out of the queue, and the newer ones with its key.
 pub(in crate::subscription) struct Merge<T> {
-    pub arrival: Arrival,
+    pub slot: SlotId,
     pub kept: Entry<T>,
     pub newer: Vec<Entry<T>>,
 }
@@ -111,7 +111,7 @@ impl<T: Payload> Mailbox<T> {
         let has_ended = self.phase == Phase::Ended;
         let already_settled = outbox.settled.len();
         let mut discard = |entry| outbox.settled.push(Settled::Discarded(entry));
-        let mut newer = HashMap::<Arrival, Vec<Entry<T>>>::default();
+        let mut newer = HashMap::<SlotId, Vec<Entry<T>>>::default();
         let queue = &mut self.backlog().queue;
         for entry in entries {
             let is_full = queue.len() >= rules.capacity;
@@ -133,7 +133,7 @@ impl<T: Payload> Mailbox<T> {
             }
         }
         let merge =
-            |(arrival, newer)| Some(Merge { arrival, kept: queue.check_out(arrival)?, newer });
+            |(slot, newer)| Some(Merge { slot, kept: queue.check_out(slot)?, newer });
         let merges: Vec<_> = newer.into_iter().filter_map(merge).collect();
         let replaced = merges.iter().map(|merge| merge.newer.len()).sum::<usize>();
         self.count_discarded(outbox.settled.len() - already_settled + replaced);
@@ -147,11 +147,13 @@ impl<T: Payload> Mailbox<T> {
         outbox: &mut Outbox<T>,
     ) {
         self.frozen = false;
-        for Merge { arrival, kept, .. } in merges {
-            self.backlog().queue.check_in(arrival, kept);
-        }
-        if self.phase == Phase::Ended {
-            self.discard_backlog(outbox);
+        for Merge { slot, kept, .. } in merges {
+            if self.has_ended() {
+                // With the rest of the queue, it has been counted as discarded.
+                outbox.settled.push(Settled::Discarded(kept));
+            } else {
+                self.backlog().queue.check_in(slot, kept);
+            }
         }
     }
 

@@ -2,9 +2,11 @@
 //!
 //! Nothing here drops an entry, as that would run a payload's destructor under a lock.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
 
 use foldhash::HashMap;
+use slab::Slab;
 
 use super::Entry;
 use crate::event::Key;
@@ -13,34 +15,59 @@ use crate::event::Key;
 const MAX_PASSED_OVER: u32 = 32;
 
 /// An entry's place in the order of arrival.
-pub(in crate::subscription) type Arrival = u64;
+pub(super) type Arrival = u64;
+/// Where an entry is kept while it waits.
+pub(in crate::subscription) type SlotId = u32;
 
 pub(super) struct Queue<T> {
     /// Holds every entry for as long as arrival order is all that matters.
     plain: VecDeque<Entry<T>>,
-    /// Holds every entry otherwise. `ready` and `lines` index it.
-    sorted: BTreeMap<Arrival, Entry<T>>,
-    /// By priority, the entries that are first in their key's line, unless that key is held.
-    ready: BTreeMap<u8, BTreeSet<Arrival>>,
+    /// Holds every entry otherwise, chained from `oldest` to `newest`.
+    slots: Slab<Slot<T>>,
+    oldest: Option<SlotId>,
+    newest: Option<SlotId>,
+    /// Ascending by priority.
+    levels: Vec<Level>,
     ready_len: usize,
     lines: HashMap<Key, Line>,
     arrivals: Arrival,
     passed_over: u32,
 }
 
+struct Slot<T> {
+    /// Missing while it is checked out.
+    entry: Option<Entry<T>>,
+    arrival: Arrival,
+    priority: u8,
+    /// It is first in its key's line, and that key is not held.
+    is_ready: bool,
+    older: Option<SlotId>,
+    newer: Option<SlotId>,
+    next_in_line: Option<SlotId>,
+}
+
+/// The ready entries of one priority. One that has left it is skipped when it comes to the top.
+struct Level {
+    priority: u8,
+    ready: BinaryHeap<Reverse<(Arrival, SlotId)>>,
+}
+
 #[derive(Default)]
 struct Line {
     /// An event with this key is in the handler, or waits for a retry.
     held: bool,
-    waiting: VecDeque<(Arrival, u8)>,
+    /// The first and the last of those that wait.
+    ends: Option<(SlotId, SlotId)>,
 }
 
 impl<T> Default for Queue<T> {
     fn default() -> Self {
         Self {
             plain: VecDeque::new(),
-            sorted: BTreeMap::new(),
-            ready: BTreeMap::new(),
+            slots: Slab::new(),
+            oldest: None,
+            newest: None,
+            levels: Vec::new(),
             ready_len: 0,
             lines: HashMap::default(),
             arrivals: 0,
@@ -51,17 +78,21 @@ impl<T> Default for Queue<T> {
 
 impl<T> Queue<T> {
     pub(super) fn len(&self) -> usize {
-        self.plain.len() + self.sorted.len()
+        self.plain.len() + self.slots.len()
     }
 
     pub(super) fn ready_len(&self) -> usize {
         self.plain.len() + self.ready_len
     }
 
+    fn slot(&mut self, id: SlotId) -> &mut Slot<T> {
+        &mut self.slots[id as usize]
+    }
+
+    #[inline]
     pub(super) fn push(&mut self, entry: Entry<T>, tracks_keys: bool) {
-        let needs_sorting =
-            entry.event.priority() > 0 || tracks_keys && entry.event.key().is_some();
-        if !needs_sorting && self.sorted.is_empty() {
+        let needs_sorting = entry.event.priority() > 0 || tracks_keys && entry.event.key().is_some();
+        if !needs_sorting && self.slots.is_empty() {
             self.plain.push_back(entry);
             return;
         }
@@ -72,55 +103,82 @@ impl<T> Queue<T> {
     }
 
     fn push_sorted(&mut self, entry: Entry<T>) {
-        self.arrivals += 1;
-        let place = (self.arrivals, entry.event.priority());
-        let is_ready = entry.event.key().is_none_or(|key| {
+        let id = self.slots.vacant_key() as SlotId;
+        let mut is_ready = true;
+        if let Some(key) = entry.event.key() {
             let line = self.lines.entry(key.clone()).or_default();
-            line.waiting.push_back(place);
-            !line.held && line.waiting.len() == 1
+            is_ready = !line.held && line.ends.is_none();
+            let first = line.ends.map_or(id, |(first, _)| first);
+            if let Some((_, last)) = line.ends.replace((first, id)) {
+                self.slot(last).next_in_line = Some(id);
+            }
+        }
+        let older = self.newest.replace(id);
+        match older {
+            Some(older) => self.slot(older).newer = Some(id),
+            None => self.oldest = Some(id),
+        }
+        self.arrivals += 1;
+        self.slots.insert(Slot {
+            arrival: self.arrivals,
+            priority: entry.event.priority(),
+            entry: Some(entry),
+            is_ready: false,
+            older,
+            newer: None,
+            next_in_line: None,
         });
         if is_ready {
-            self.make_ready(place);
+            self.make_ready(id);
         }
-        self.sorted.insert(self.arrivals, entry);
     }
 
-    fn make_ready(&mut self, (arrival, priority): (Arrival, u8)) {
-        self.ready.entry(priority).or_default().insert(arrival);
-        self.ready_len += 1;
+    fn make_ready(&mut self, id: SlotId) {
+        let slot = &mut self.slots[id as usize];
+        self.ready_len += usize::from(!std::mem::replace(&mut slot.is_ready, true));
+        let priority = slot.priority;
+        let at = self.levels.partition_point(|level| level.priority < priority);
+        if self.levels.get(at).is_none_or(|level| level.priority != priority) {
+            self.levels.insert(at, Level { priority, ready: BinaryHeap::new() });
+        }
+        self.levels[at].ready.push(Reverse((slot.arrival, id)));
     }
 
-    /// Returns whether it was ready.
-    fn make_unready(&mut self, (arrival, priority): (Arrival, u8)) -> bool {
-        let was_ready = self.ready.get_mut(&priority).is_some_and(|level| level.remove(&arrival));
-        self.ready_len -= usize::from(was_ready);
-        was_ready
+    /// The oldest ready entry of each priority, the most urgent last.
+    fn firsts(&mut self) -> impl Iterator<Item = (Arrival, SlotId)> {
+        self.levels.iter_mut().filter_map(|level| {
+            loop {
+                let Reverse((arrival, id)) = *level.ready.peek()?;
+                match self.slots.get(id as usize) {
+                    Some(slot) if (slot.arrival, slot.priority) == (arrival, level.priority) => return Some((arrival, id)),
+                    _ => level.ready.pop(),
+                };
+            }
+        })
     }
 
     /// Takes the next entry and holds its key.
     ///
     /// A batch holds one event of a key at most. `fence`, which starts as `Arrival::MAX`, keeps a
     /// serial batch from reaching past the second, so that it stays in order.
+    #[inline]
     pub(super) fn pop(&mut self, fence: &mut Arrival) -> Option<Entry<T>> {
-        if let Some(entry) = self.plain.pop_front() {
-            return Some(entry);
-        }
-        let firsts =
-            self.ready.iter().filter_map(|(&priority, level)| Some((*level.first()?, priority)));
-        let (most_urgent, oldest) = (firsts.clone().next_back()?, firsts.min()?);
-        let place = if self.passed_over >= MAX_PASSED_OVER { oldest } else { most_urgent };
-        if place.0 > *fence {
+        self.plain.pop_front().or_else(|| self.pop_sorted(fence))
+    }
+
+    fn pop_sorted(&mut self, fence: &mut Arrival) -> Option<Entry<T>> {
+        let both = self.firsts().map(|first| (first, first));
+        let (oldest, most_urgent) = both.reduce(|(oldest, _), (first, _)| (oldest.min(first), first))?;
+        let chosen = if self.passed_over >= MAX_PASSED_OVER { oldest } else { most_urgent };
+        if chosen.0 > *fence {
             return None;
         }
-        self.passed_over = if place == oldest { 0 } else { self.passed_over + 1 };
-        self.make_unready(place);
-        let entry = self.sorted.remove(&place.0)?;
-        if let Some(line) = entry.event.key().and_then(|key| self.lines.get_mut(key)) {
-            line.held = true;
-            line.waiting.pop_front();
-            *fence = line.waiting.front().map_or(*fence, |(next, _)| *next.min(fence));
+        self.passed_over = if chosen == oldest { 0 } else { self.passed_over + 1 };
+        let slot = self.remove(chosen.1);
+        if let Some(next) = slot.next_in_line {
+            *fence = self.slot(next).arrival.min(*fence);
         }
-        Some(entry)
+        slot.entry
     }
 
     /// Takes the entry that has waited longest, ready or not, without holding its key.
@@ -128,18 +186,32 @@ impl<T> Queue<T> {
         if let Some(entry) = self.plain.pop_front() {
             return Some(entry);
         }
-        let (arrival, entry) = self.sorted.pop_first()?;
-        let was_ready = self.make_unready((arrival, entry.event.priority()));
-        if let Some(key) = entry.event.key()
-            && let Some(line) = self.lines.get_mut(key)
-        {
-            line.waiting.pop_front();
-            if was_ready {
-                line.held = true;
-                self.release(key);
-            }
-        }
+        let slot = self.remove(self.oldest?);
+        // Its number is at the top of its level, and must not pile up there.
+        self.firsts().for_each(drop);
+        let entry = slot.entry?;
+        entry.event.key().filter(|_| slot.is_ready).inspect(|key| self.release(key));
         Some(entry)
+    }
+
+    /// Takes out an entry that is first in its line, and holds its key.
+    fn remove(&mut self, id: SlotId) -> Slot<T> {
+        let slot = self.slots.remove(id as usize);
+        self.ready_len -= usize::from(slot.is_ready);
+        match slot.older {
+            Some(older) => self.slot(older).newer = slot.newer,
+            None => self.oldest = slot.newer,
+        }
+        match slot.newer {
+            Some(newer) => self.slot(newer).older = slot.older,
+            None => self.newest = slot.older,
+        }
+        let key = slot.entry.as_ref().and_then(|entry| entry.event.key());
+        if let Some(line) = key.and_then(|key| self.lines.get_mut(key)) {
+            line.held = true;
+            line.ends = slot.next_in_line.zip(line.ends.map(|(_, last)| last));
+        }
+        slot
     }
 
     /// Holds the key of an event that started without passing through this queue, which is empty.
@@ -151,37 +223,34 @@ impl<T> Queue<T> {
     pub(super) fn release(&mut self, key: &Key) {
         let Some(line) = self.lines.get_mut(key).filter(|line| line.held) else { return };
         line.held = false;
-        match line.waiting.front() {
-            Some(&next) => self.make_ready(next),
+        match line.ends {
+            Some((first, _)) => self.make_ready(first),
             None => drop(self.lines.remove(key)),
         }
     }
 
     /// The newest waiting entry with this key.
-    pub(super) fn last_with(&self, key: &Key) -> Option<Arrival> {
-        Some(self.lines.get(key)?.waiting.back()?.0)
+    pub(super) fn last_with(&self, key: &Key) -> Option<SlotId> {
+        Some(self.lines.get(key)?.ends?.1)
     }
 
     /// Takes an entry out to be merged. Nothing may be popped until it is checked in again.
-    pub(super) fn check_out(&mut self, arrival: Arrival) -> Option<Entry<T>> {
-        self.sorted.remove(&arrival)
+    pub(super) fn check_out(&mut self, id: SlotId) -> Option<Entry<T>> {
+        self.slot(id).entry.take()
     }
 
     /// Puts a merged entry in its old place, under its new priority.
-    pub(super) fn check_in(&mut self, arrival: Arrival, entry: Entry<T>) {
-        let line = entry.event.key().and_then(|key| self.lines.get_mut(key));
-        if let Some(place) = line.and_then(|line| line.waiting.iter_mut().rfind(|p| p.0 == arrival))
-        {
-            let raised = (arrival, entry.event.priority());
-            let before = std::mem::replace(place, raised);
-            if before != raised && self.make_unready(before) {
-                self.make_ready(raised);
-            }
+    pub(super) fn check_in(&mut self, id: SlotId, entry: Entry<T>) {
+        let slot = self.slot(id);
+        let was_raised = std::mem::replace(&mut slot.priority, entry.event.priority()) != slot.priority;
+        slot.entry = Some(entry);
+        if was_raised && slot.is_ready {
+            self.make_ready(id);
         }
-        self.sorted.insert(arrival, entry);
     }
 
+    /// All but those that are checked out.
     pub(super) fn into_entries(self) -> impl Iterator<Item = Entry<T>> {
-        self.plain.into_iter().chain(self.sorted.into_values())
+        self.plain.into_iter().chain(self.slots.into_iter().filter_map(|(_, slot)| slot.entry))
     }
 }

@@ -3,6 +3,7 @@
 //! One process writes it, through [`EmbeddedSink`]; any number read it, through [`EmbeddedReader`].
 //! `docs/search.md` describes the queries.
 
+mod backlog;
 mod catalog;
 mod directory;
 mod document;

@@ -5,12 +5,13 @@
 //! the numbers still tell whose changes were durable by then.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tantivy::indexer::{IndexWriterOptions, UserOperation};
 use tantivy::query::TermSetQuery;
 use tantivy::{Index, IndexWriter, TantivyDocument};
 
+use super::backlog::{Backlog, Queued};
 use super::directory::WriterDirectory;
 use super::document::Built;
 use super::error::explain;
@@ -19,9 +20,7 @@ use super::term::id_term;
 use crate::sink::SinkError;
 
 const MAX_INDEXING_THREADS: usize = 4;
-const ARENA_BYTES_PER_THREAD: usize = 32 << 20;
-/// tantivy's queue is bounded by count only. It is drained whenever this much has gone into it.
-const MAX_QUEUED_BYTES: usize = 48 << 20;
+const ARENA_BYTES_PER_THREAD: usize = 64 << 20;
 
 /// Changes that no commit separates, and that one thread indexes, so that a few make one segment.
 #[derive(Default)]
@@ -33,8 +32,8 @@ pub struct Group {
 }
 
 impl Group {
-    const MAX_CHANGES: usize = 256;
-    const MAX_BYTES: usize = 1 << 20;
+    const MAX_CHANGES: usize = 1_024;
+    const MAX_BYTES: usize = 2 << 20;
 
     pub fn push(&mut self, id: String, built: Option<Built>) {
         self.bytes += id.len() + built.as_ref().map_or(0, |built| built.bytes);
@@ -54,14 +53,14 @@ impl Group {
 }
 
 struct Queue {
-    tantivy: IndexWriter,
+    tantivy: IndexWriter<Queued>,
     last_group: u64,
-    bytes: usize,
 }
 
 pub struct Writer {
     dir: PathBuf,
     directory: WriterDirectory,
+    backlog: Arc<Backlog>,
     queue: Mutex<Result<Queue, SinkError>>,
     /// The last durable group. Held throughout a commit, so that those who wait share the next one.
     committed: Mutex<u64>,
@@ -82,8 +81,8 @@ impl Writer {
         // tantivy stamps a writer's first operation like the last commit, so a merge would take a first
         // delete for committed. An empty operation uses that stamp up.
         tantivy.run([])?;
-        let queue = Mutex::new(Ok(Queue { tantivy, last_group: 0, bytes: 0 }));
-        Ok(Self { dir: dir.to_owned(), directory, queue, committed: Mutex::new(0) })
+        let queue = Mutex::new(Ok(Queue { tantivy, last_group: 0 }));
+        Ok(Self { dir: dir.to_owned(), directory, backlog: Arc::default(), queue, committed: Mutex::new(0) })
     }
 
     pub fn has_failed(&self) -> bool {
@@ -97,14 +96,15 @@ impl Writer {
         is_wanted: impl FnOnce() -> bool,
     ) -> Result<Option<u64>, SinkError> {
         let old_versions = TermSetQuery::new(group.positions.keys().map(|id| id_term(id)));
-        let adds: Vec<_> = group.changes.into_iter().flatten().map(UserOperation::Add).collect();
+        let queued = |document| Queued { document, room: None };
+        let mut adds: Vec<_> = group.changes.into_iter().flatten().map(queued).collect();
+        if let Some(last) = adds.last_mut() {
+            last.room = Some(self.backlog.wait_for_room(group.bytes));
+        }
+        let adds: Vec<_> = adds.into_iter().map(UserOperation::Add).collect();
         self.with_queue(|queue| {
             if !is_wanted() {
                 return Ok(None);
-            }
-            if queue.bytes >= MAX_QUEUED_BYTES {
-                queue.tantivy.prepare_commit()?;
-                queue.bytes = 0;
             }
             // One delete for the group: each delete is kept, and run against every segment.
             queue.tantivy.delete_query(Box::new(old_versions))?;
@@ -112,7 +112,6 @@ impl Writer {
                 // The cause is with the indexing thread that died, and preparing a commit joins it.
                 return Err(queue.tantivy.prepare_commit().err().unwrap_or(vague));
             }
-            queue.bytes += group.bytes;
             queue.last_group += 1;
             Ok(Some(queue.last_group))
         })
@@ -125,7 +124,6 @@ impl Writer {
             return Ok(());
         }
         let (last_group, publishing) = self.with_queue(|queue| {
-            queue.bytes = 0;
             Ok((queue.last_group, queue.tantivy.prepare_commit()?.commit_future()))
         })?;
         // Other batches go on indexing while this commit waits for the disk.
