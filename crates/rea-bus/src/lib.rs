@@ -68,3 +68,8 @@ pub use topic::{MAX_TOPIC_BYTES, TopicError};
 
 /// The future that a [`spawner`](BusBuilder::spawner) is given to run.
 pub type BoxFuture = std::pin::Pin<Box<dyn Future<Output = ()> + Send>>;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+#[doc = include_str!("../../../docs/bus.md")]
+struct ExamplesInTheManual;

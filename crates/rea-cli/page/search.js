@@ -1,7 +1,6 @@
 // The search page. What comes from the database is only ever set as text.
 
-/** @typedef {null | boolean | number | string | Json[] | { [name: string]: Json }} Json */
-/** @typedef {{ total: number, hits: { id: string, doc: Record<string, Json> }[] }} Hits */
+/** @typedef {{ total: number, hits: { id: string, doc: Record<string, unknown> }[] }} Hits */
 /** @typedef {{ indexes: { name: string, state: string, documents: number }[] }} Status */
 
 const PAGE = 12;
@@ -69,7 +68,7 @@ function keepLongNumbers(_name, value, context) {
 }
 
 /**
- * @param {Json} value
+ * @param {unknown} value
  * @param {string} betweenItems
  * @returns {string}
  */

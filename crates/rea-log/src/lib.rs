@@ -30,3 +30,4 @@ mod writer;
 pub use commit::{Commit, Entry, Record};
 pub use error::LogError;
 pub use log::{Backlog, Log};
+pub use relay::Destination;

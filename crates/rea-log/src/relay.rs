@@ -4,40 +4,65 @@
 //! crash, some finished ones come again, and no unfinished one is missed.
 
 use std::convert::Infallible;
+use std::time::Duration;
 
 use rea_bus::Tracked;
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc, watch};
 
 use crate::{Commit, Log, LogError, Record};
 
+/// The receiving end of a [relay](Log::relay).
+pub trait Destination: Sync {
+    /// What ends the relay.
+    type Error: From<LogError>;
+
+    /// How many items may be unhandled at once. One entry may hold more.
+    fn max_items(&self) -> u32;
+
+    /// While more is under way, how long handled entries may wait to be settled together.
+    fn linger(&self) -> Duration {
+        Duration::ZERO
+    }
+
+    /// Publishes a record's events.
+    fn publish(
+        &self,
+        record: Record,
+    ) -> impl Future<Output = Result<Vec<Tracked>, Self::Error>> + Send;
+
+    /// Makes the effects of all handled events durable. Only then are their entries acknowledged.
+    fn settle(&self) -> impl Future<Output = Result<(), Self::Error>> + Send;
+}
+
 struct InFlight<'a> {
     number: u64,
     events: Vec<Tracked>,
-    _room: SemaphorePermit<'a>,
+    room: SemaphorePermit<'a>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Handled {
+    through: u64,
+    is_all: bool,
 }
 
 impl Log {
-    /// Gives each of a topic's records to `publish`, as they come and for ever, with at most
-    /// `max_items` unfinished (or one entry, if that is larger).
+    /// Gives a topic's records to `destination`, as they come and for ever.
     ///
     /// It ends only on an error, which an event that is not handled is. Cancelling loses nothing.
-    pub async fn relay<F, E>(
+    pub async fn relay<D: Destination>(
         &self,
         topic: &str,
-        max_items: u32,
-        publish: impl Fn(Record) -> F,
-    ) -> Result<Infallible, E>
-    where
-        F: Future<Output = Result<Vec<Tracked>, E>>,
-        E: From<LogError>,
-    {
+        destination: &D,
+    ) -> Result<Infallible, D::Error> {
+        let max_items = destination.max_items();
         let room = Semaphore::new(max_items as usize);
         // Bounded by `room`.
-        let (published, in_flight) = mpsc::unbounded_channel();
-        let (finished, to_acknowledge) = watch::channel(0);
+        let (published, mut in_flight) = mpsc::unbounded_channel();
+        let handled = watch::Sender::new(Handled::default());
+
         let feed = async {
-            let mut changes = self.watch(&[topic]);
-            let mut last = 0;
+            let (mut changes, mut last) = (self.watch(&[topic]), 0);
             loop {
                 let entries = self.read(topic, last, max_items.into()).await?;
                 if entries.is_empty() {
@@ -45,46 +70,51 @@ impl Log {
                 }
                 for entry in entries {
                     let items = entry.record.items.max(1).min(max_items.into()) as u32;
-                    let _room = room.acquire_many(items).await.expect("it is never closed");
+                    let room = room.acquire_many(items).await.expect("it is never closed");
                     last = entry.number;
-                    let events = publish(entry.record).await?;
+                    let events = destination.publish(entry.record).await?;
                     // The receiver lives as long as this loop.
-                    let _ = published.send(InFlight { number: last, events, _room });
+                    let _ = published.send(InFlight { number: last, events, room });
                 }
+            }
+        };
+        let await_in_order = async {
+            loop {
+                let entry = in_flight.recv().await.expect("the sender outlives the relay");
+                for event in entry.events {
+                    if !event.await.is_handled() {
+                        return LogError::NotHandled(topic.into());
+                    }
+                }
+                drop(entry.room);
+                let is_all = room.available_permits() == max_items as usize;
+                handled.send_replace(Handled { through: entry.number, is_all });
             }
         };
         tokio::select! {
             failed = feed => failed,
-            error = await_in_order(topic, in_flight, &finished) => Err(error.into()),
-            error = self.acknowledge(topic, to_acknowledge) => Err(error.into()),
+            error = await_in_order => Err(error.into()),
+            failed = self.acknowledge(topic, handled.subscribe(), destination) => failed,
         }
     }
 
-    /// Apart from the waiting, so that one commit covers all that finished during the last.
-    async fn acknowledge(&self, topic: &str, mut finished: watch::Receiver<u64>) -> LogError {
+    /// Apart from the waiting, so that one round covers all that was handled during the last.
+    async fn acknowledge<D: Destination>(
+        &self,
+        topic: &str,
+        mut handled: watch::Receiver<Handled>,
+        destination: &D,
+    ) -> Result<Infallible, D::Error> {
         loop {
-            finished.changed().await.expect("the sender outlives the relay");
+            handled.changed().await.expect("the sender outlives the relay");
+            if !destination.linger().is_zero() {
+                let all_handled = handled.wait_for(|handled| handled.is_all);
+                drop(tokio::time::timeout(destination.linger(), all_handled).await);
+            }
             let mut commit = Commit::default();
-            commit.acknowledge(topic, *finished.borrow_and_update());
-            if let Err(error) = self.commit(commit).await {
-                return error;
-            }
+            commit.acknowledge(topic, handled.borrow_and_update().through);
+            destination.settle().await?;
+            self.commit(commit).await?;
         }
-    }
-}
-
-async fn await_in_order(
-    topic: &str,
-    mut in_flight: mpsc::UnboundedReceiver<InFlight<'_>>,
-    finished: &watch::Sender<u64>,
-) -> LogError {
-    loop {
-        let entry = in_flight.recv().await.expect("the sender outlives the relay");
-        for event in entry.events {
-            if !event.await.is_handled() {
-                return LogError::NotHandled(topic.into());
-            }
-        }
-        finished.send_replace(entry.number);
     }
 }

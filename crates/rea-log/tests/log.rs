@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use rea_bus::{Bus, Failure};
-use rea_log::{Backlog, Commit, Log, LogError, Record};
+use rea_bus::{Bus, Failure, Tracked};
+use rea_log::{Backlog, Commit, Destination, Log, LogError, Record};
 use tokio::sync::{Semaphore, mpsc};
 
 async fn append(log: &Log, topic: &str, numbers: impl IntoIterator<Item = u8>) {
@@ -18,15 +18,30 @@ async fn bodies(log: &Log, topic: &str) -> Vec<u8> {
     log.read(topic, 0, 1_000).await.unwrap().iter().map(|entry| entry.record.body[0]).collect()
 }
 
-fn relay(log: &Log, bus: &Bus) -> tokio::task::JoinHandle<LogError> {
-    let (log, bus) = (log.clone(), bus.clone());
-    tokio::spawn(async move {
-        let publish = |record: Record| {
-            let publish = bus.event("t", record.body[0]).publish_tracked();
-            async { Ok(vec![publish.await.unwrap()]) }
-        };
-        log.relay("a", 8, publish).await.unwrap_err()
-    })
+struct OntoBus {
+    bus: Bus,
+    can_settle: bool,
+}
+
+impl Destination for OntoBus {
+    type Error = Box<dyn std::error::Error + Send + Sync>;
+
+    fn max_items(&self) -> u32 {
+        8
+    }
+
+    async fn publish(&self, record: Record) -> Result<Vec<Tracked>, Self::Error> {
+        Ok(vec![self.bus.event("t", record.body[0]).publish_tracked().await?])
+    }
+
+    async fn settle(&self) -> Result<(), Self::Error> {
+        self.can_settle.then_some(()).ok_or("the disk is full".into())
+    }
+}
+
+fn relay(log: &Log, bus: &Bus, can_settle: bool) -> tokio::task::JoinHandle<String> {
+    let (log, destination) = (log.clone(), OntoBus { bus: bus.clone(), can_settle });
+    tokio::spawn(async move { log.relay("a", &destination).await.unwrap_err().to_string() })
 }
 
 #[tokio::test]
@@ -86,7 +101,7 @@ async fn only_the_finished_prefix_is_acknowledged() {
             record.send(*event.payload())
         }
     });
-    let _relay = relay(&log, &bus);
+    let _relay = relay(&log, &bus, true);
     append(&log, "a", 1..=9).await;
 
     // Four entries of two items fill the window behind the one that is held.
@@ -105,13 +120,16 @@ async fn only_the_finished_prefix_is_acknowledged() {
 }
 
 #[tokio::test]
-async fn an_event_that_is_not_handled_stays_in_the_log() {
+async fn what_is_not_handled_or_not_settled_stays_in_the_log() {
     let folder = tempfile::tempdir().unwrap();
     let (log, bus) = (Log::open(&folder.path().join("log.db")).unwrap(), Bus::new());
     append(&log, "a", [1, 2]).await;
-    assert!(matches!(relay(&log, &bus).await.unwrap(), LogError::NotHandled(_)));
-    let _failing = bus.subscribe::<u8>("t").handle(|_| Err::<(), _>(Failure::permanent("no")));
-    assert!(matches!(relay(&log, &bus).await.unwrap(), LogError::NotHandled(_)));
+    assert!(relay(&log, &bus, true).await.unwrap().contains("not handled"));
+    let failing = bus.subscribe::<u8>("t").handle(|_| Err::<(), _>(Failure::permanent("no")));
+    assert!(relay(&log, &bus, true).await.unwrap().contains("not handled"));
+    drop(failing);
+    let _working = bus.subscribe::<u8>("t").handle(|_| {});
+    assert_eq!(relay(&log, &bus, false).await.unwrap(), "the disk is full");
     assert_eq!(bodies(&log, "a").await, [1, 2]);
 }
 

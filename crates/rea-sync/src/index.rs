@@ -31,6 +31,7 @@ pub(crate) enum Stage {
     Select,
     Resolve,
     Build,
+    Commit,
 }
 
 #[derive(Default)]

@@ -13,9 +13,9 @@ fn put(id: &str, json: &str) -> Write {
 }
 
 async fn apply(sink: &EmbeddedSink, writes: Vec<Write>) {
-    let mut batch = sink.batch();
-    assert_eq!(batch.write(writes).await.unwrap(), []);
-    batch.commit().await.unwrap();
+    let session = sink.session().await.unwrap();
+    assert_eq!(session.clone().write(writes).await.unwrap(), []);
+    session.commit().await.unwrap();
 }
 
 /// Each document gets a segment of its own, and a letter from `a` on as its id.
@@ -195,9 +195,9 @@ async fn documents_come_back_unchanged_and_rejects_keep_the_old_one() {
         put("a", &deep),
         put(&"z".repeat(65_001), "{}"),
     ];
-    let mut batch = sink.batch();
-    assert_eq!(batch.write(bad).await.unwrap().len(), 5);
-    batch.commit().await.unwrap();
+    let session = sink.session().await.unwrap();
+    assert_eq!(session.clone().write(bad).await.unwrap().len(), 5);
+    session.commit().await.unwrap();
 
     let reader = sink.reader();
     assert_eq!(reader.ids(None, usize::MAX).await.unwrap(), ids);
@@ -236,11 +236,11 @@ async fn small_commits_converge_in_few_segments_under_a_second_reader() {
 }
 
 #[tokio::test]
-async fn a_batch_covered_by_another_commit_does_not_commit_again() {
+async fn writes_covered_by_another_commit_are_not_committed_again() {
     let dir = tempdir().unwrap();
     let sink = EmbeddedSink::open(dir.path()).unwrap();
-    let mut first = sink.batch();
-    first.write(vec![put("a", "{}")]).await.unwrap();
+    let first = sink.session().await.unwrap();
+    first.clone().write(vec![put("a", "{}")]).await.unwrap();
     apply(&sink, vec![put("b", "{}")]).await;
     let before = meta(dir.path());
     first.commit().await.unwrap();
@@ -249,13 +249,13 @@ async fn a_batch_covered_by_another_commit_does_not_commit_again() {
 }
 
 #[tokio::test]
-async fn a_failed_commit_fails_every_batch_it_lost_and_later_ones_work() {
+async fn a_session_that_lost_writes_stays_failed_and_the_next_one_works() {
     let dir = tempdir().unwrap();
     let sink = EmbeddedSink::open(dir.path()).unwrap();
     apply(&sink, vec![put("a", "{}"), put("b", "{}")]).await;
-    let (mut first, mut second) = (sink.batch(), sink.batch());
-    first.write(vec![put("a", r#"{"v":1}"#)]).await.unwrap();
-    second.write(vec![put("c", "{}")]).await.unwrap();
+    let (first, second) = (sink.session().await.unwrap(), sink.session().await.unwrap());
+    first.clone().write(vec![put("a", r#"{"v":1}"#)]).await.unwrap();
+    second.clone().write(vec![put("c", "{}")]).await.unwrap();
 
     // No file can be renamed over a directory.
     let (meta, aside) = (dir.path().join("meta.json"), dir.path().join("aside"));
@@ -266,7 +266,7 @@ async fn a_failed_commit_fails_every_batch_it_lost_and_later_ones_work() {
     fs::rename(&aside, &meta).unwrap();
 
     apply(&sink, vec![put("a", r#"{"v":2}"#)]).await;
-    second.write(vec![put("d", "{}")]).await.unwrap();
+    assert!(second.clone().write(vec![put("d", "{}")]).await.is_err());
     assert!(second.commit().await.is_err());
     assert_finds(&sink.reader(), &[("v:2", "a"), ("*", "ab")]).await;
 }

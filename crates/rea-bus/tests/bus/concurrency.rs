@@ -24,7 +24,8 @@ fn different_keys_run_at_once_up_to_the_limit() {
 
 #[test]
 fn a_call_that_blocks_amid_quick_ones_holds_only_its_key() {
-    const EVENTS: u32 = 60_000;
+    // So many that they could not finish in time if the blocked call slowed them to its watch's pace.
+    const EVENTS: u32 = 200_000;
     const BLOCKER: u32 = 50_007;
     let bus = Bus::new();
     let gate = Gate::new();

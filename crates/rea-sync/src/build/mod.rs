@@ -8,24 +8,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use rea_bus::{Bus, Event, Key, Overflow, Subscription};
-use rea_log::{Commit, Record};
+use rea_bus::{Bus, Event, Key, Overflow, Subscription, Tracked};
+use rea_log::{Commit, Destination, Record};
 
 use crate::error::{Error, Result};
 use crate::index::{Index, RETRY, Stage};
 use crate::journal::Journal;
-use crate::sink::{Rejected, Write};
+use crate::sink::{Rejected, Session, Write};
 
 pub(crate) const MAX_DOCUMENT_BYTES: usize = 64 << 20;
-/// Ids to one commit of the sink. A commit has a fixed cost that a load must spread over many.
-pub(crate) const BATCH_IDS: usize = 16_384;
-/// One batch is read from the source while another is committed.
+const BATCH_IDS: usize = 4_096;
 const BATCHES_AT_ONCE: usize = 2;
-const LIVE_IN_FLIGHT: u32 = BATCH_IDS as u32;
-const BULK_IN_FLIGHT: u32 = ((BATCHES_AT_ONCE + 1) * BATCH_IDS) as u32;
-
-const LIVE_PRIORITY: u8 = 1;
-const BULK_PRIORITY: u8 = 0;
+const IDS_IN_FLIGHT: usize = (BATCHES_AT_ONCE + 1) * BATCH_IDS;
+/// A commit of the sink has a large fixed cost, which a load spreads over this long.
+const BULK_LINGER: Duration = Duration::from_secs(3);
+/// How soon writes that the sink lost are made again.
+const REPEAT_AFTER: Duration = Duration::from_secs(1);
 
 #[async_trait]
 pub(crate) trait Builder: Send + Sync {
@@ -68,7 +66,7 @@ impl Building {
             async move { this.index.report(Stage::Build, this.write(ids).await) }
         };
         // The buffer holds both relays' fill, so a load never keeps a live id out of it.
-        let capacity = (LIVE_IN_FLIGHT + BULK_IN_FLIGHT) as usize;
+        let capacity = 2 * IDS_IN_FLIGHT;
         let builder = bus.subscribe(&self.topic()).name(format!("build.{}", self.index.name()));
         let builder = builder
             .buffer(capacity, Overflow::LatestPerKey)
@@ -77,46 +75,38 @@ impl Building {
         Ok(builder.handle_batch_async(BATCH_IDS, Duration::ZERO, write)?)
     }
 
-    /// Feeds the index's ids from the log to the bus. It ends only on an error.
-    pub async fn run(&self, bus: &Bus) -> Result<Infallible> {
-        let topics = &self.index.topics;
-        let live = self.relay(bus, &topics.live_ids, LIVE_IN_FLIGHT, LIVE_PRIORITY);
-        let bulk = self.relay(bus, &topics.bulk_ids, BULK_IN_FLIGHT, BULK_PRIORITY);
-        Ok(tokio::try_join!(live, bulk)?.0)
+    /// Feeds the index's ids from the log to the bus, for ever.
+    pub async fn run(&self, bus: &Bus) -> Infallible {
+        loop {
+            // What the sink had accepted may be lost with its session, and is all still in the log.
+            let _ = self.index.report(Stage::Commit, self.relay_in_one_session(bus).await);
+            tokio::time::sleep(REPEAT_AFTER).await;
+        }
     }
 
-    async fn relay(
-        &self,
-        bus: &Bus,
-        from: &str,
-        in_flight: u32,
-        priority: u8,
-    ) -> Result<Infallible> {
-        let topic = &self.topic();
-        let publish = |record: Record| async move {
-            let mut events = Vec::with_capacity(record.items as usize);
-            for id in self.journal.decode::<Vec<String>>(&record.body)? {
-                events.push(
-                    bus.event(topic, Dirty).key(id).priority(priority).publish_tracked().await?,
-                );
-            }
-            Ok::<_, Error>(events)
-        };
-        self.journal.log.relay(from, in_flight, publish).await
+    async fn relay_in_one_session(&self, bus: &Bus) -> Result<Infallible> {
+        let (log, topics) = (&self.journal.log, &self.index.topics);
+        let session = &self.index.sink.session().await?;
+        let live = Relay { building: self, bus, session, priority: 1, linger: Duration::ZERO };
+        let bulk = Relay { priority: 0, linger: BULK_LINGER, ..live };
+        Ok(tokio::try_join!(
+            log.relay(&topics.live_ids, &live),
+            log.relay(&topics.bulk_ids, &bulk)
+        )?
+        .0)
     }
 
     async fn write(&self, ids: Vec<String>) -> Result<()> {
-        let mut batch = self.index.sink.batch();
+        let session = self.index.sink.session().await?;
         let (mut rest, mut parked) = (&ids[..], Vec::new());
         while !rest.is_empty() {
             let Built { writes, failed } = self.builder.build(rest).await?;
             rest = &rest[writes.len() + failed.len()..];
             parked.extend(failed);
             if !writes.is_empty() {
-                parked.extend(batch.write(writes).await?);
+                parked.extend(session.clone().write(writes).await?);
             }
         }
-        batch.commit().await?;
         self.update_parked(&ids, parked).await
     }
 
@@ -145,5 +135,40 @@ impl Building {
             log.commit(commit).await?;
         }
         Ok(())
+    }
+}
+
+struct Relay<'a> {
+    building: &'a Building,
+    bus: &'a Bus,
+    session: &'a Arc<dyn Session>,
+    priority: u8,
+    linger: Duration,
+}
+
+impl Destination for Relay<'_> {
+    type Error = Error;
+
+    fn max_items(&self) -> u32 {
+        IDS_IN_FLIGHT as u32
+    }
+
+    fn linger(&self) -> Duration {
+        self.linger
+    }
+
+    async fn publish(&self, record: Record) -> Result<Vec<Tracked>> {
+        let (topic, mut events) =
+            (self.building.topic(), Vec::with_capacity(record.items as usize));
+        for id in self.building.journal.decode::<Vec<String>>(&record.body)? {
+            let dirty = self.bus.event(&topic, Dirty).key(id).priority(self.priority);
+            events.push(dirty.publish_tracked().await?);
+        }
+        Ok(events)
+    }
+
+    async fn settle(&self) -> Result<()> {
+        self.session.clone().commit().await?;
+        self.building.index.report(Stage::Commit, Ok(()))
     }
 }

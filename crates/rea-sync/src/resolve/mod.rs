@@ -22,8 +22,10 @@ use crate::source::Barriers;
 use crate::value::Values;
 pub(crate) use task::{Task, append_tasks};
 
-/// A lane rests while this many ids wait, so that the log holds little of a large job.
-const ENOUGH_IDS: u64 = 3 * crate::build::BATCH_IDS as u64;
+/// A lane rests while this many of its ids are in the log. Meanwhile its pending tasks pile up, and
+/// are merged; and the log holds little of a large job. Bulk ids stay until the sink's next commit.
+const ENOUGH_LIVE_IDS: u64 = 32_768;
+const ENOUGH_BULK_IDS: u64 = 262_144;
 /// How long deletions that were held back wait before they are counted again.
 const RECOUNT_AFTER: Duration = Duration::from_secs(30);
 
@@ -112,6 +114,7 @@ impl Resolution {
 
     async fn run_lane(&self, lane: Lane, bus: &Bus, barriers: &Barriers) -> Result<Infallible> {
         let ((queue, ids), log, topic) = (self.topics(lane), &self.journal.log, self.topic());
+        let enough = if lane == Lane::Links { ENOUGH_LIVE_IDS } else { ENOUGH_BULK_IDS };
         let mut may_be_behind = lane == Lane::Loads;
         loop {
             log.wait_for(&queue.both(), |backlog| backlog.oldest_origin.is_some()).await?;
@@ -120,7 +123,7 @@ impl Resolution {
                 barriers.wait().await;
                 self.journal.drained(&self.index.topics.live(), self.journal.new_origin()).await?;
             }
-            log.wait_for(&[ids], |backlog| backlog.items < ENOUGH_IDS).await?;
+            log.wait_for(&[ids], |backlog| backlog.items < enough).await?;
             let delivery = bus.event(&topic, lane).key(lane as u8).publish_tracked().await?.await;
             if !delivery.is_handled() {
                 return Err(Error::Transient(format!(

@@ -166,7 +166,10 @@ impl Pipeline {
         let Running { mut feed, offset, stages, subscriptions } = running;
         let (bus, barriers) = (&self.bus, &self.barriers);
         let indexing = stages.iter().map(async |(resolution, building)| {
-            tokio::try_join!(resolution.run(bus, barriers), building.run(bus))
+            tokio::select! {
+                failed = resolution.run(bus, barriers) => failed,
+                never = building.run(bus) => match never {},
+            }
         });
         let outcome = tokio::select! {
             ended = capture(&mut *feed, &self.source.name, offset, bus, barriers) => ended,

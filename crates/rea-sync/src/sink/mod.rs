@@ -2,6 +2,8 @@
 
 pub mod embedded;
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use serde::Serialize;
 use serde_json::value::RawValue;
@@ -25,23 +27,29 @@ pub struct Rejected {
 }
 
 /// The writing side of one index.
+#[async_trait]
 pub trait Sink: Send + Sync {
-    /// Starts a batch. Several may be open at once, but never two that hold the same id.
-    fn batch(&self) -> Box<dyn SinkBatch>;
+    /// The current session; or a new one, if that has failed.
+    async fn session(&self) -> Result<Arc<dyn Session>, SinkError>;
 
     /// Names this copy of the index. It changes when the index was lost and made anew, which is how
     /// the service learns that it must load it again.
     fn identity(&self) -> String;
 }
 
-/// Writes that become durable together. Dropping it leaves each of them either applied or not.
+/// Writes, applied in the order in which they were accepted.
+///
+/// A session that loses accepted writes has failed for good. So whoever took it before some writes
+/// were made, and then commits it without an error, knows that they are durable.
 #[async_trait]
-pub trait SinkBatch: Send {
+pub trait Session: Send + Sync {
     /// Hands over some writes. Those not rejected are accepted, which is not yet durable.
-    async fn write(&mut self, writes: Vec<Write>) -> Result<Vec<Rejected>, SinkError>;
+    ///
+    /// Calls may overlap if their ids differ. Cancelling one leaves each write accepted or not.
+    async fn write(self: Arc<Self>, writes: Vec<Write>) -> Result<Vec<Rejected>, SinkError>;
 
-    /// Returns once every write that this batch accepted is durable and searchable.
-    async fn commit(self: Box<Self>) -> Result<(), SinkError>;
+    /// Returns once every write that was accepted before the call is durable and searchable.
+    async fn commit(self: Arc<Self>) -> Result<(), SinkError>;
 }
 
 /// The reading side of one index. Each call sees every commit that returned before it.

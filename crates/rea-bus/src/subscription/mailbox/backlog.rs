@@ -132,8 +132,7 @@ impl<T: Payload> Mailbox<T> {
                 _ => queue.push(entry, rules.tracks_keys()),
             }
         }
-        let merge =
-            |(slot, newer)| Some(Merge { slot, kept: queue.check_out(slot)?, newer });
+        let merge = |(slot, newer)| Some(Merge { slot, kept: queue.check_out(slot)?, newer });
         let merges: Vec<_> = newer.into_iter().filter_map(merge).collect();
         let replaced = merges.iter().map(|merge| merge.newer.len()).sum::<usize>();
         self.count_discarded(outbox.settled.len() - already_settled + replaced);
@@ -237,7 +236,7 @@ impl<T: Payload> Mailbox<T> {
         outbox: &mut Outbox<T>,
     ) {
         if self.take(job, size, rules, outbox) {
-            self.busy -= 1;
+            self.end_call();
             self.counts.handled += job.len() as u64;
             job.events.iter().for_each(|event| self.land(event));
         }
@@ -252,7 +251,7 @@ impl<T: Payload> Mailbox<T> {
         rules: &Rules,
         outbox: &mut Outbox<T>,
     ) {
-        self.busy -= 1;
+        self.end_call();
         // One time and one jitter for all, so that what failed together is retried together.
         let mut moment = None;
         let events = job.len();

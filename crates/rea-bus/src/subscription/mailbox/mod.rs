@@ -51,6 +51,8 @@ pub(super) struct Mailbox<T> {
     busy: u32,
     /// Events are being copied or merged outside the lock; none may start until they are back.
     frozen: bool,
+    /// A call has stood still since `busy` was last 0, so the others must not queue behind it.
+    has_stalled: bool,
     inbox: Inbox<T>,
     backlog: Option<Box<Backlog<T>>>,
     slice: Slice<T>,
@@ -78,6 +80,7 @@ impl<T: Payload> Mailbox<T> {
             runners: 0,
             busy: 0,
             frozen: false,
+            has_stalled: false,
             inbox: Inbox::default(),
             backlog: None,
             slice: Slice::None,
@@ -161,10 +164,16 @@ impl<T: Payload> Mailbox<T> {
         self.admit(entries, rules, outbox);
     }
 
+    #[inline]
+    fn end_call(&mut self) {
+        self.busy -= 1;
+        self.has_stalled &= self.busy > 0;
+    }
+
     /// A handler that is quick runs on one thread, whatever its concurrency allows.
     #[inline]
     fn runs_alone(&self, rules: &Rules) -> bool {
-        rules.is_serial() || rules.borrows && self.pace.is_quick()
+        rules.is_serial() || rules.borrows && self.pace.is_quick() && !self.has_stalled
     }
 
     #[inline]

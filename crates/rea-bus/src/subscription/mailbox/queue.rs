@@ -91,7 +91,8 @@ impl<T> Queue<T> {
 
     #[inline]
     pub(super) fn push(&mut self, entry: Entry<T>, tracks_keys: bool) {
-        let needs_sorting = entry.event.priority() > 0 || tracks_keys && entry.event.key().is_some();
+        let needs_sorting =
+            entry.event.priority() > 0 || tracks_keys && entry.event.key().is_some();
         if !needs_sorting && self.slots.is_empty() {
             self.plain.push_back(entry);
             return;
@@ -150,7 +151,9 @@ impl<T> Queue<T> {
             loop {
                 let Reverse((arrival, id)) = *level.ready.peek()?;
                 match self.slots.get(id as usize) {
-                    Some(slot) if (slot.arrival, slot.priority) == (arrival, level.priority) => return Some((arrival, id)),
+                    Some(slot) if (slot.arrival, slot.priority) == (arrival, level.priority) => {
+                        return Some((arrival, id));
+                    }
                     _ => level.ready.pop(),
                 };
             }
@@ -168,7 +171,8 @@ impl<T> Queue<T> {
 
     fn pop_sorted(&mut self, fence: &mut Arrival) -> Option<Entry<T>> {
         let both = self.firsts().map(|first| (first, first));
-        let (oldest, most_urgent) = both.reduce(|(oldest, _), (first, _)| (oldest.min(first), first))?;
+        let (oldest, most_urgent) =
+            both.reduce(|(oldest, _), (first, _)| (oldest.min(first), first))?;
         let chosen = if self.passed_over >= MAX_PASSED_OVER { oldest } else { most_urgent };
         if chosen.0 > *fence {
             return None;
@@ -242,7 +246,8 @@ impl<T> Queue<T> {
     /// Puts a merged entry in its old place, under its new priority.
     pub(super) fn check_in(&mut self, id: SlotId, entry: Entry<T>) {
         let slot = self.slot(id);
-        let was_raised = std::mem::replace(&mut slot.priority, entry.event.priority()) != slot.priority;
+        let was_raised =
+            std::mem::replace(&mut slot.priority, entry.event.priority()) != slot.priority;
         slot.entry = Some(entry);
         if was_raised && slot.is_ready {
             self.make_ready(id);

@@ -108,7 +108,7 @@ impl<T: Payload> Mailbox<T> {
         outbox: &mut Outbox<T>,
     ) {
         let SliceEnd { started, mut rest, failed } = end;
-        self.busy -= 1;
+        self.end_call();
         let mut spend = |segment| outbox.settled.push(Settled::Spent(Parcel::Borrowed(segment)));
         let mut held_key = None;
         match std::mem::replace(&mut self.slice, Slice::None) {
@@ -209,7 +209,7 @@ impl<T: Payload> Mailbox<T> {
         if self.busy == 0 || watch.progress != self.progress(control) {
             return;
         }
-        self.pace.doubt();
+        self.has_stalled = true;
         let Slice::Watched(segment) = &self.slice else { return };
         let segment = segment.clone();
         let started = control.started.swap(TAKEN_BACK, Relaxed) as usize;

@@ -1,4 +1,4 @@
-//! The sink and its batches.
+//! The sink, which holds the directory, and its sessions, each of which is one writer.
 
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
@@ -13,11 +13,11 @@ use super::error::{blocking, damaged, explain};
 use super::format;
 use super::reader::EmbeddedReader;
 use super::writer::{Group, Writer, lock};
-use crate::sink::{Rejected, Sink, SinkBatch, SinkError, Write};
+use crate::sink::{Rejected, Session, Sink, SinkError, Write};
 
 const LOCK_FILE: &str = ".rea.lock";
 
-/// The writing side of an embedded index. It holds the directory until it and its batches are dropped.
+/// The writing side of an embedded index. Dropping it ends its session, and frees the directory.
 pub struct EmbeddedSink {
     shared: Arc<Shared>,
 }
@@ -81,9 +81,11 @@ fn check_files(dir: &Path, index: &Index) -> Result<(), SinkError> {
     open_segments().map_err(|error| explain(dir, error))
 }
 
+#[async_trait]
 impl Sink for EmbeddedSink {
-    fn batch(&self) -> Box<dyn SinkBatch> {
-        Box::new(Batch { shared: self.shared.clone(), receipts: Vec::new() })
+    async fn session(&self) -> Result<Arc<dyn Session>, SinkError> {
+        let shared = self.shared.clone();
+        Ok(blocking(&self.shared.dir, move || shared.working_writer()).await?)
     }
 
     fn identity(&self) -> String {
@@ -108,36 +110,6 @@ impl Shared {
         }
         Ok(writer.clone())
     }
-
-    /// Stops when `caller` is gone: a later batch may by then hold newer states of the same ids.
-    fn write(
-        &self,
-        writes: Vec<Write>,
-        caller: &Weak<()>,
-    ) -> Result<(Option<Receipt>, Vec<Rejected>), SinkError> {
-        let writer = self.working_writer()?;
-        let mut builder = Builder::default();
-        let mut rejected = Vec::new();
-        let mut last_group = None;
-        let mut group = Group::default();
-        let mut writes = writes.into_iter().peekable();
-        while let Some(Write { id, json }) = writes.next() {
-            match json.map(|json| builder.build(&id, &json)).transpose() {
-                // No document has such an id, so it is already deleted.
-                Ok(None) if id.len() > MAX_ID_BYTES => {}
-                Ok(built) => group.push(id, built),
-                Err(reason) => rejected.push(Rejected { id, reason }),
-            }
-            if group.is_full() || (writes.peek().is_none() && !group.is_empty()) {
-                last_group =
-                    writer.queue(std::mem::take(&mut group), || caller.strong_count() > 0)?;
-                if last_group.is_none() {
-                    break;
-                }
-            }
-        }
-        Ok((last_group.map(|group| Receipt { writer, group }), rejected))
-    }
 }
 
 impl Drop for Shared {
@@ -146,39 +118,38 @@ impl Drop for Shared {
     }
 }
 
-/// Says who took some writes. Only that writer can tell whether they became durable.
-struct Receipt {
-    writer: Arc<Writer>,
-    group: u64,
-}
-
-struct Batch {
-    shared: Arc<Shared>,
-    /// The latest from each writer that took a part of this batch.
-    receipts: Vec<Receipt>,
-}
-
 #[async_trait]
-impl SinkBatch for Batch {
-    async fn write(&mut self, writes: Vec<Write>) -> Result<Vec<Rejected>, SinkError> {
+impl Session for Writer {
+    async fn write(self: Arc<Self>, writes: Vec<Write>) -> Result<Vec<Rejected>, SinkError> {
         let waiting = Arc::new(());
-        let (shared, caller) = (self.shared.clone(), Arc::downgrade(&waiting));
-        let (receipt, rejected) =
-            blocking(&self.shared.dir, move || shared.write(writes, &caller)).await?;
-        if let Some(receipt) = receipt {
-            self.receipts.pop_if(|earlier| Arc::ptr_eq(&earlier.writer, &receipt.writer));
-            self.receipts.push(receipt);
-        }
-        Ok(rejected)
+        let (writer, caller) = (self.clone(), Arc::downgrade(&waiting));
+        blocking(&self.dir, move || queue_in_groups(&writer, writes, &caller)).await
     }
 
-    async fn commit(self: Box<Self>) -> Result<(), SinkError> {
-        let dir = self.shared.dir.clone();
-        blocking(&dir, move || {
-            // Named whole, so that the batch keeps the sink open until the commit is over.
-            let batch = self;
-            batch.receipts.iter().try_for_each(|receipt| receipt.writer.commit(receipt.group))
-        })
-        .await
+    async fn commit(self: Arc<Self>) -> Result<(), SinkError> {
+        let writer = self.clone();
+        blocking(&self.dir, move || writer.commit_queued()).await
     }
+}
+
+/// Stops when `caller` is gone: a later call may by then hold newer states of the same ids.
+fn queue_in_groups(
+    writer: &Writer,
+    writes: Vec<Write>,
+    caller: &Weak<()>,
+) -> Result<Vec<Rejected>, SinkError> {
+    let (mut builder, mut group, mut rejected) = (Builder::default(), Group::default(), Vec::new());
+    let mut writes = writes.into_iter().peekable();
+    while let Some(Write { id, json }) = writes.next() {
+        match json.map(|json| builder.build(&id, &json)).transpose() {
+            // No document has such an id, so it is already deleted.
+            Ok(None) if id.len() > MAX_ID_BYTES => {}
+            Ok(built) => group.push(id, built),
+            Err(reason) => rejected.push(Rejected { id, reason }),
+        }
+        if group.is_full() || (writes.peek().is_none() && !group.is_empty()) {
+            writer.queue(std::mem::take(&mut group), || caller.strong_count() > 0)?;
+        }
+    }
+    Ok(rejected)
 }

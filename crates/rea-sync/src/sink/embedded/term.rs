@@ -54,7 +54,7 @@ impl PathKey {
     }
 
     pub fn push_text(self, text: &mut String) {
-        text.extend(self.bytes().map(char::from));
+        text.push_str(str::from_utf8(&self.bytes()).expect("they are ASCII"));
     }
 
     /// Starts `term` anew, as what all of this path's values on one scale begin with.

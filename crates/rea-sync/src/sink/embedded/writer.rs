@@ -1,8 +1,7 @@
 //! One tantivy writer, from its opening to its first failure, and the grouping of its commits.
 //!
 //! Groups of changes are numbered as they are queued, and a commit covers all those before it. A
-//! writer that fails has lost an unknown part of what it held, so it refuses everything from then on;
-//! the numbers still tell whose changes were durable by then.
+//! writer that fails has lost an unknown part of what it held, so it refuses everything from then on.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -58,7 +57,7 @@ struct Queue {
 }
 
 pub struct Writer {
-    dir: PathBuf,
+    pub dir: PathBuf,
     directory: WriterDirectory,
     backlog: Arc<Backlog>,
     queue: Mutex<Result<Queue, SinkError>>,
@@ -82,19 +81,21 @@ impl Writer {
         // delete for committed. An empty operation uses that stamp up.
         tantivy.run([])?;
         let queue = Mutex::new(Ok(Queue { tantivy, last_group: 0 }));
-        Ok(Self { dir: dir.to_owned(), directory, backlog: Arc::default(), queue, committed: Mutex::new(0) })
+        Ok(Self {
+            dir: dir.to_owned(),
+            directory,
+            backlog: Arc::default(),
+            queue,
+            committed: Mutex::new(0),
+        })
     }
 
     pub fn has_failed(&self) -> bool {
         lock(&self.queue).is_err()
     }
 
-    /// Queues `group` and gives its number. `is_wanted` is asked while nothing else can be queued.
-    pub fn queue(
-        &self,
-        group: Group,
-        is_wanted: impl FnOnce() -> bool,
-    ) -> Result<Option<u64>, SinkError> {
+    /// `is_wanted` is asked while nothing else can be queued.
+    pub fn queue(&self, group: Group, is_wanted: impl FnOnce() -> bool) -> Result<(), SinkError> {
         let old_versions = TermSetQuery::new(group.positions.keys().map(|id| id_term(id)));
         let queued = |document| Queued { document, room: None };
         let mut adds: Vec<_> = group.changes.into_iter().flatten().map(queued).collect();
@@ -104,7 +105,7 @@ impl Writer {
         let adds: Vec<_> = adds.into_iter().map(UserOperation::Add).collect();
         self.with_queue(|queue| {
             if !is_wanted() {
-                return Ok(None);
+                return Ok(());
             }
             // One delete for the group: each delete is kept, and run against every segment.
             queue.tantivy.delete_query(Box::new(old_versions))?;
@@ -113,12 +114,13 @@ impl Writer {
                 return Err(queue.tantivy.prepare_commit().err().unwrap_or(vague));
             }
             queue.last_group += 1;
-            Ok(Some(queue.last_group))
+            Ok(())
         })
     }
 
-    /// Returns once the groups up to `group` are durable.
-    pub fn commit(&self, group: u64) -> Result<(), SinkError> {
+    /// Returns once the groups that are queued now are durable.
+    pub fn commit_queued(&self) -> Result<(), SinkError> {
+        let group = self.with_queue(|queue| Ok(queue.last_group))?;
         let mut committed = lock(&self.committed);
         if *committed >= group {
             return Ok(());
@@ -126,7 +128,7 @@ impl Writer {
         let (last_group, publishing) = self.with_queue(|queue| {
             Ok((queue.last_group, queue.tantivy.prepare_commit()?.commit_future()))
         })?;
-        // Other batches go on indexing while this commit waits for the disk.
+        // Indexing goes on while this commit waits for the disk.
         let published = publishing.wait();
         // A commit that is under way when the writer stops reports success without having been saved.
         self.with_queue(|_| published)?;

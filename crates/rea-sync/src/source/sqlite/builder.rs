@@ -25,7 +25,7 @@ const CHUNK_BYTES: usize = 4 << 20;
 const FIRST_CHUNK: usize = 64;
 const MAX_CHUNK: usize = 1_024;
 /// Where each chunk costs a read of some whole table.
-const MAX_UNINDEXED_CHUNK: usize = 8_192;
+const MAX_UNINDEXED_CHUNK: usize = 4_096;
 /// SQLite's mark on a value that its JSON functions made.
 const JSON_SUBTYPE: i64 = b'J' as i64;
 

@@ -1,0 +1,58 @@
+//! Bounds the bytes that wait for tantivy's indexing threads. Its own queue is bounded by count only.
+
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::time::Duration;
+
+use tantivy::{Document, TantivyDocument};
+
+use super::writer::lock;
+
+const MAX_BYTES: usize = 6 << 20;
+/// Threads that have died give no room back. The next attempt to queue finds that out.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Backlog {
+    bytes: Mutex<usize>,
+    shrunk: Condvar,
+}
+
+/// A part of the backlog, until it is dropped.
+pub struct Room(Arc<Backlog>, usize);
+
+impl Backlog {
+    pub fn wait_for_room(self: &Arc<Self>, bytes: usize) -> Room {
+        let waited = self
+            .shrunk
+            .wait_timeout_while(lock(&self.bytes), PATIENCE, |queued| *queued >= MAX_BYTES);
+        *waited.unwrap_or_else(PoisonError::into_inner).0 += bytes;
+        Room(self.clone(), bytes)
+    }
+}
+
+impl Drop for Room {
+    fn drop(&mut self) {
+        *lock(&self.0.bytes) -= self.1;
+        self.0.shrunk.notify_all();
+    }
+}
+
+/// A document in tantivy's queue. The last of a group carries the group's room.
+pub struct Queued {
+    pub document: TantivyDocument,
+    pub room: Option<Room>,
+}
+
+impl Document for Queued {
+    type Value<'a> = <TantivyDocument as Document>::Value<'a>;
+    type FieldsValuesIter<'a> = <TantivyDocument as Document>::FieldsValuesIter<'a>;
+
+    fn iter_fields_and_values(&self) -> Self::FieldsValuesIter<'_> {
+        self.document.iter_fields_and_values()
+    }
+
+    fn into_tantivy_document(self) -> TantivyDocument {
+        drop(self.room);
+        self.document
+    }
+}
