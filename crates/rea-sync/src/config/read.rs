@@ -135,10 +135,11 @@ fn index(section: &Section<'_>, sources: &[SourceConfig]) -> Result<IndexConfig>
         }
         (None, [only]) => only.name.clone(),
         (None, [first, ..]) => section.required_text("source", &first.name)?.text,
-        (Some(name), _) if sources.iter().any(|source| source.name == name.text) => name.text,
         (Some(name), _) => {
-            let fix = suggest(&name.text, sources.iter().map(|source| source.name.as_str()));
-            return Err(name.error(format!("there is no source `{}`; {fix}", name.text)));
+            let mut known = sources.iter().map(|source| source.name.as_str());
+            let fix = suggest(&name.text, known.clone());
+            let unknown = || name.error(format!("there is no source `{}`; {fix}", name.text));
+            known.find(|known| known.eq_ignore_ascii_case(&name.text)).ok_or_else(unknown)?.into()
         }
     };
     Ok(IndexConfig { name: section.name.text.clone(), source, root: node(section, 0)? })
