@@ -1,22 +1,25 @@
 //! The bus's public face.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use crate::BoxFuture;
-use crate::event::Payload;
+use crate::clock::{Clock, ManualClock};
+use crate::deadlock::Waits;
+use crate::event::{AnyPayload, Payload};
 use crate::lane::LaneTable;
+use crate::observe::{Histogram, Reporter, Snapshot, Traffic};
 use crate::pool::Pool;
 use crate::publish::{Draft, PublishError};
 use crate::registry::Registry;
 use crate::shutdown::ShutdownReport;
-use crate::stats::Snapshot;
-use crate::subscription::{AnySubscriber, SubscriptionBuilder};
+use crate::subscription::{AnySubscriber, SubscriptionBuilder, Until};
 use crate::sync::Mutex;
 use crate::wait::{block_on, block_until};
 
 const DEFAULT_MAX_WORKERS: usize = 256;
+const DEFAULT_REPORT_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(crate) type Spawner = Arc<dyn Fn(BoxFuture) + Send + Sync>;
 
@@ -34,9 +37,19 @@ struct Owner(Arc<Core>);
 pub(crate) struct Core {
     pub(crate) id: u64,
     pub(crate) lanes: LaneTable,
-    pub(crate) pool: Arc<Pool>,
+    /// It holds the shared pool.
+    pub(crate) clock: Clock,
+    /// Those of subscriptions that have threads of their own.
+    pub(crate) own_pools: Mutex<Vec<Weak<Pool>>>,
     pub(crate) registry: Mutex<Registry>,
+    pub(crate) waits: Mutex<Waits>,
+    pub(crate) reporter: Arc<Reporter>,
     pub(crate) spawner: Option<Spawner>,
+}
+
+pub(crate) fn pool_spawner(pool: &Arc<Pool>, priority: u8) -> Spawner {
+    let pool = pool.clone();
+    Arc::new(move |future| pool.spawn(future, priority))
 }
 
 /// A number that no other bus or subscription in this process has.
@@ -46,12 +59,20 @@ pub(crate) fn unique_id() -> u64 {
 }
 
 /// Settings for a new [`Bus`].
-#[derive(Default)]
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let bus = rea_bus::Bus::builder().workers(4).max_workers(64).report_every(Some(Duration::from_secs(10))).build();
+/// assert_eq!(bus.snapshot().pool.threads, 0);
+/// ```
 #[must_use]
 pub struct BusBuilder {
     workers: Option<usize>,
     max_workers: Option<usize>,
     spawner: Option<Spawner>,
+    clock: Option<ManualClock>,
+    report_interval: Option<Duration>,
 }
 
 impl BusBuilder {
@@ -66,6 +87,7 @@ impl BusBuilder {
     }
 
     /// How far the pool may grow while handlers block. The default is 256, or `workers` if more.
+    /// Handlers that wait for room in another's buffer do not count, or they could starve it.
     ///
     /// # Panics
     /// If `max_workers` is 0.
@@ -84,16 +106,36 @@ impl BusBuilder {
         self
     }
 
+    /// Has the bus go by a manual clock, for tests.
+    pub fn clock(mut self, clock: &ManualClock) -> Self {
+        self.clock = Some(clock.clone());
+        self
+    }
+
+    /// How often a busy bus logs its [`Snapshot`] as one line, through `tracing` at level INFO.
+    /// The default is once a minute. An idle bus logs nothing.
+    ///
+    /// # Panics
+    /// If the interval is zero.
+    pub fn report_every(self, interval: Option<Duration>) -> Self {
+        assert!(interval != Some(Duration::ZERO), "pass `None` for no report");
+        Self { report_interval: interval, ..self }
+    }
+
     /// Makes the bus. It starts no thread until there is work.
     pub fn build(self) -> Bus {
         let cores = || std::thread::available_parallelism().map_or(1, usize::from);
         let workers = self.workers.unwrap_or_else(cores);
         let limit = self.max_workers.unwrap_or(DEFAULT_MAX_WORKERS.max(workers));
-        Bus(Arc::new(Owner(Arc::new(Core {
+        let clock = Clock::new(Pool::new(workers.min(limit), limit), self.clock);
+        Bus(Arc::new(Owner(Arc::new_cyclic(|core| Core {
             id: unique_id(),
             lanes: LaneTable::default(),
-            pool: Pool::new(workers.min(limit), limit),
+            reporter: Reporter::new(core.clone(), clock.clone(), self.report_interval),
+            clock,
+            own_pools: Mutex::default(),
             registry: Mutex::default(),
+            waits: Mutex::default(),
             spawner: self.spawner,
         }))))
     }
@@ -107,11 +149,12 @@ impl Bus {
 
     /// Starts a bus with other settings.
     pub fn builder() -> BusBuilder {
-        BusBuilder::default()
+        let report_interval = Some(DEFAULT_REPORT_INTERVAL);
+        BusBuilder { workers: None, max_workers: None, spawner: None, clock: None, report_interval }
     }
 
     #[inline]
-    fn core(&self) -> &Arc<Core> {
+    pub(crate) fn core(&self) -> &Arc<Core> {
         &self.0.0
     }
 
@@ -119,7 +162,25 @@ impl Bus {
     ///
     /// A pattern is tokens joined by dots. `*` stands for one token, and a last `>` for one or more.
     pub fn subscribe<T: Payload>(&self, pattern: &str) -> SubscriptionBuilder<T> {
-        SubscriptionBuilder::new(self.core().clone(), pattern)
+        SubscriptionBuilder::typed(self.core(), pattern)
+    }
+
+    /// Starts a subscription to the matching events of every type, as for an audit trail.
+    ///
+    /// Events of one type keep their order; those of different types may pass each other.
+    ///
+    /// ```
+    /// # let bus = rea_bus::Bus::new();
+    /// let mut audit = bus.subscribe_any(">").stream()?;
+    /// bus.publish_blocking("user.joined", "Ada")?;
+    ///
+    /// let event = audit.recv_blocking()?;
+    /// assert_eq!((event.topic(), event.payload().type_name()), ("user.joined", "&str"));
+    /// assert_eq!(event.payload().downcast_ref(), Some(&"Ada"));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn subscribe_any(&self, pattern: &str) -> SubscriptionBuilder<AnyPayload> {
+        SubscriptionBuilder::of_every_type(self.core(), pattern)
     }
 
     /// Starts an event that needs more than a topic and a payload: a key, a priority, tracking.
@@ -172,15 +233,18 @@ impl Bus {
     }
 
     /// Waits until every event is dealt with, follow-ups published by handlers included.
-    /// Cancelling it changes nothing.
+    ///
+    /// It does not wait for what only the caller can bring about: a stream being read, dead letters
+    /// being cleared, a [`ManualClock`] moving. Cancelling it changes nothing.
     pub async fn wait_idle(&self) {
-        self.core().idle().await;
+        self.core().wait_for_all(Until::Idle).await;
     }
 
     /// As [`wait_idle`](Self::wait_idle), blocking this thread. `false` means that time ran out.
     #[must_use]
     pub fn wait_idle_blocking(&self, timeout: Duration) -> bool {
-        block_until(Instant::now().checked_add(timeout), self.core().idle()).is_some()
+        block_until(Instant::now().checked_add(timeout), self.core().wait_for_all(Until::Idle))
+            .is_some()
     }
 
     /// Ends the bus: refuses new publishers, still accepts handlers' follow-up events, drains for
@@ -216,20 +280,53 @@ impl Core {
 
     pub(crate) fn snapshot(&self) -> Snapshot {
         let (subscribers, mut total) = self.registry.lock().list();
-        let mut subscriptions = Vec::with_capacity(subscribers.len());
+        let (mut subscriptions, mut handle) =
+            (Vec::with_capacity(subscribers.len()), Histogram::default());
         for subscriber in subscribers {
-            let (stats, is_live) = subscriber.stats();
+            let (stats, is_live) = subscriber.stats(&mut handle);
             total += stats.counts;
             subscriptions.extend(is_live.then_some(stats));
         }
-        let lanes = self.lanes.all();
+        let (lanes, mut traffic) = (self.lanes.all(), Traffic::default());
+        lanes.iter().for_each(|lane| traffic.add(&lane.traffic()));
+        let mut pool = self.clock.pool.stats();
+        self.own_pools().iter().for_each(|own| pool += own.stats());
         Snapshot {
             unrouted: lanes.iter().map(|lane| lane.unrouted()).sum(),
             published: lanes.iter().map(|lane| lane.published()).sum(),
             subscriptions,
             total,
-            pool: self.pool.stats(),
+            pool,
+            hot_topics: traffic.hot_topics(),
+            hot_keys: traffic.hot_keys(),
+            enqueue_latency: traffic.enqueue.latency(),
+            route_latency: traffic.route.latency(),
+            handle_latency: handle.latency(),
         }
+    }
+
+    /// The host's executor, if futures that start now are to run on it.
+    pub(crate) fn host_spawner(&self) -> Option<Spawner> {
+        #[cfg(feature = "tokio")]
+        if let (None, Ok(runtime)) = (&self.spawner, tokio::runtime::Handle::try_current()) {
+            return Some(Arc::new(move |future| drop(runtime.spawn(future))));
+        }
+        self.spawner.clone()
+    }
+
+    pub(crate) fn current_spawner(&self, priority: u8) -> Spawner {
+        self.host_spawner().unwrap_or_else(|| pool_spawner(&self.clock.pool, priority))
+    }
+
+    pub(crate) fn add_pool(&self, pool: Arc<Pool>) -> Arc<Pool> {
+        let mut pools = self.own_pools.lock();
+        pools.retain(|pool| pool.strong_count() > 0);
+        pools.push(Arc::downgrade(&pool));
+        pool
+    }
+
+    pub(crate) fn own_pools(&self) -> Vec<Arc<Pool>> {
+        self.own_pools.lock().iter().filter_map(Weak::upgrade).collect()
     }
 }
 
@@ -242,6 +339,7 @@ impl Drop for Owner {
 
 impl Drop for Core {
     fn drop(&mut self) {
-        self.pool.stop();
+        self.reporter.stop();
+        self.clock.pool.stop();
     }
 }

@@ -41,28 +41,34 @@
 //! use tokio's timers or I/O need it, or a [`spawner`](BusBuilder::spawner).
 
 mod bus;
+mod clock;
 mod context;
+mod deadlock;
 mod event;
 mod lane;
+#[cfg(test)]
+mod models;
+mod observe;
 mod pool;
 mod publish;
 mod registry;
 mod shutdown;
-mod stats;
 mod subscription;
 mod sync;
 mod topic;
 mod wait;
 
 pub use bus::{Bus, BusBuilder};
-pub use event::{Event, EventId, EventRef, Key, Payload, TraceContext};
+pub use clock::ManualClock;
+pub use event::{AnyPayload, Event, EventId, EventRef, Key, Payload, TraceContext};
 pub use lane::LANE_CAPACITY;
+pub use observe::{BreakerState, Counts, Hot, Latency, PoolStats, Snapshot, SubscriptionStats};
 pub use publish::{Delivery, Draft, PublishError, Refusal, Tracked};
 pub use shutdown::ShutdownReport;
-pub use stats::{Counts, PoolStats, Snapshot, SubscriptionStats};
 pub use subscription::{
-    BatchVerdict, DeadLetter, EventStream, Failure, Overflow, Retry, SubscribeError, Subscription,
-    SubscriptionBuilder, TryRecvError, Verdict,
+    BatchVerdict, Breaker, Buffer, DeadLetter, Discard, EventStream, Failure, Overflow, Receiver,
+    RecvError, Retry, SendError, Sender, SubscribeError, Subscription, SubscriptionBuilder,
+    Verdict,
 };
 pub use topic::{MAX_TOPIC_BYTES, TopicError};
 

@@ -1,13 +1,17 @@
 //! A bus's subscriptions, whatever their types.
 
+use std::any::TypeId;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use smol_str::SmolStr;
 
-use crate::stats::Counts;
+use crate::observe::Counts;
 use crate::subscription::{AnySubscriber, SubscribeError};
+
+/// A pattern and the type of a handler.
+pub(crate) type Kind = (SmolStr, TypeId);
 
 #[derive(Default)]
 pub(crate) struct Registry {
@@ -15,6 +19,8 @@ pub(crate) struct Registry {
     subscribers: BTreeMap<u64, Arc<dyn AnySubscriber>>,
     /// A name is free again as soon as its subscription ends.
     names: HashMap<SmolStr, u64>,
+    /// How many live subscriptions each pattern has of each handler type.
+    twins: HashMap<Kind, usize>,
     /// The final counts of those that have left.
     retired: Counts,
     refuses_new: bool,
@@ -36,15 +42,32 @@ impl Registry {
         Ok(())
     }
 
-    pub(crate) fn free_name(&mut self, name: &str, id: u64) {
-        if self.names.get(name) == Some(&id) {
-            self.names.remove(name);
+    /// Returns how many of this kind there are now.
+    pub(crate) fn add_kind(&mut self, kind: Kind) -> usize {
+        let twins = self.twins.entry(kind).or_default();
+        *twins += 1;
+        *twins
+    }
+
+    /// Frees its name and its kind, once.
+    pub(crate) fn release(&mut self, name: &str, id: u64, kind: Option<Kind>) {
+        if self.names.get(name) != Some(&id) {
+            return;
+        }
+        self.names.remove(name);
+        if let Some(kind) = kind
+            && let Some(twins) = self.twins.remove(&kind).filter(|twins| *twins > 1)
+        {
+            self.twins.insert(kind, twins - 1);
         }
     }
 
+    pub(crate) fn get(&self, id: u64) -> Option<Arc<dyn AnySubscriber>> {
+        self.subscribers.get(&id).cloned()
+    }
+
     /// The caller still holds the subscriber, so nothing of the user's is dropped here.
-    pub(crate) fn retire(&mut self, name: &str, id: u64, counts: Counts) {
-        self.free_name(name, id);
+    pub(crate) fn retire(&mut self, id: u64, counts: Counts) {
         self.subscribers.remove(&id);
         self.retired += counts;
     }

@@ -5,9 +5,12 @@ use std::time::{Duration, Instant};
 
 use crate::bus::Core;
 use crate::lane::Door;
-use crate::stats::{Counts, SubscriptionStats};
+use crate::observe::{Counts, SubscriptionStats};
 use crate::subscription::{Until, wait_until};
 use crate::wait::Latch;
+
+/// How long shutdown waits for threads that are still inside a handler.
+const JOIN_GRACE: Duration = Duration::from_millis(100);
 
 /// What shutdown left undone.
 #[derive(Debug, Clone)]
@@ -28,7 +31,7 @@ pub struct ShutdownReport {
 impl Core {
     /// Counts events, not threads: a pass that finds every lane routed and every subscription
     /// empty, while nothing was published, proves that nothing is left.
-    pub(crate) async fn idle(&self) {
+    pub(crate) async fn wait_for_all(&self, until: Until) {
         let published = || self.lanes.all().iter().map(|lane| lane.published()).sum::<u64>();
         loop {
             let before = published();
@@ -38,7 +41,7 @@ impl Core {
                 std::future::poll_fn(|cx| routed.poll_open(cx)).await;
             }
             for subscriber in self.subscribers() {
-                wait_until(&*subscriber, Until::Idle).await;
+                wait_until(&*subscriber, until).await;
             }
             if published() == before {
                 return;
@@ -50,13 +53,15 @@ impl Core {
         self.registry.lock().refuse_new();
         self.lanes.set_door(Door::HandlersOnly);
         self.subscribers().into_iter().for_each(|subscriber| subscriber.hurry());
-        self.pool.until(Instant::now().checked_add(timeout), self.idle()).await;
+        self.clock.real().within(timeout, self.wait_for_all(Until::Drained)).await;
 
         let unrouted = self.lanes.set_door(Door::Shut) as u64;
         let before = self.snapshot();
         self.subscribers().into_iter().for_each(|subscriber| subscriber.end());
-        self.pool.stop();
-        self.pool.join();
+        let pools = [self.own_pools(), vec![self.clock.pool.clone()]].concat();
+        pools.iter().for_each(|pool| pool.stop());
+        let grace_ends = Instant::now() + JOIN_GRACE;
+        pools.iter().for_each(|pool| pool.join(grace_ends));
 
         let total = self.snapshot().total;
         // A blocked call still holds the events behind it, and discards them when it returns.

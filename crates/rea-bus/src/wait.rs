@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
-use std::thread::{self, Thread};
 use std::time::Instant;
 
+use crate::sync::thread::{self, Thread};
 use crate::sync::{Mutex, survive};
 
 /// Wakers in the order in which they first waited.
@@ -46,6 +46,10 @@ impl WaitList {
 
     pub(crate) fn take_all(&mut self, into: &mut Vec<Waker>) {
         self.take(usize::MAX, into);
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.waiting.len()
     }
 
     #[inline]

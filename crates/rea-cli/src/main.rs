@@ -20,8 +20,10 @@ use output::{Exit, Failure};
 #[tokio::main]
 async fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    let levels =
-        Targets::new().with_default(LevelFilter::WARN).with_target("rea", LevelFilter::INFO);
+    let levels = Targets::new()
+        .with_default(LevelFilter::WARN)
+        .with_target("rea", LevelFilter::INFO)
+        .with_target("rea_bus", LevelFilter::WARN);
     let log = tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr);
     tracing_subscriber::registry().with(log).with(levels).init();
 

@@ -4,6 +4,8 @@ use std::mem::MaybeUninit;
 use std::time::SystemTime;
 
 use super::{EventId, EventRef, HeaderRef, Key, TraceContext};
+use crate::clock::Clock;
+use crate::context;
 use crate::lane::MAX_LANE_CAPACITY;
 use crate::publish::Receipt;
 
@@ -45,6 +47,7 @@ pub(crate) struct Headers {
     /// The lane's count of events before this batch.
     pub(crate) position: u64,
     pub(crate) has_priorities: bool,
+    pub(crate) has_traces: bool,
     heads: Vec<Head>,
     /// The topics, end to end. A run of events on one topic shares one copy.
     topics: String,
@@ -101,18 +104,19 @@ impl<T> Batch<T> {
         View { payloads: &self.payloads, headers: &self.headers }
     }
 
-    /// Appends an event on `new_topic`, or on the last event's topic. `tick` is the pool's clock.
+    /// Appends an event on `new_topic`, or on the last event's topic.
     #[inline(always)]
     pub(crate) fn push(
         &mut self,
         new_topic: Option<&str>,
         payload: T,
         options: Options,
-        tick: u32,
+        clock: &Clock,
     ) {
+        let tick = clock.pool.tick();
         let index = self.headers.heads.len();
         if index.is_multiple_of(EVENTS_PER_STAMP) || tick != self.headers.stamped_tick {
-            self.stamp(tick);
+            self.stamp(tick, clock);
         }
         let headers = &mut self.headers;
         let (topic_start, topic_len) = match new_topic {
@@ -137,8 +141,8 @@ impl<T> Batch<T> {
         if priority != 0 {
             headers.has_priorities = true;
         }
-        if let Some(overrides) = overrides {
-            headers.overrides.push((index as u32, *overrides));
+        if overrides.is_some() || context::trace().is_some() {
+            headers.add_overrides(overrides);
         }
         if let Some(receipt) = receipt {
             self.receipts.push((index as u32, receipt));
@@ -148,9 +152,9 @@ impl<T> Batch<T> {
     }
 
     #[inline(never)]
-    fn stamp(&mut self, tick: u32) {
+    fn stamp(&mut self, tick: u32, clock: &Clock) {
         let (len, headers) = (self.len(), &mut self.headers);
-        headers.stamps.push((len as u32, SystemTime::now()));
+        headers.stamps.push((len as u32, clock.system_time()));
         headers.stamped_tick = tick;
         if len == 0 || !len.is_multiple_of(EVENTS_PER_STAMP) {
             return;
@@ -168,7 +172,7 @@ impl<T> Batch<T> {
     /// Drops the events and keeps the buffers.
     pub(crate) fn clear(&mut self) {
         let headers = &mut self.headers;
-        headers.has_priorities = false;
+        (headers.has_priorities, headers.has_traces) = (false, false);
         headers.heads.clear();
         headers.topics.clear();
         headers.long_keys.clear();
@@ -240,12 +244,16 @@ impl Headers {
 
     #[inline]
     pub(super) fn time(&self, index: u32) -> SystemTime {
-        self.overrides(index).and_then(|set| set.time).unwrap_or_else(|| {
-            // There is a stamp at least every `EVENTS_PER_STAMP`, so this one is not too late.
-            let earliest = index as usize / EVENTS_PER_STAMP;
-            let later = self.stamps[earliest + 1..].iter().take_while(|(at, _)| *at <= index);
-            later.last().unwrap_or(&self.stamps[earliest]).1
-        })
+        self.overrides(index).and_then(|set| set.time).unwrap_or_else(|| self.stamp(index))
+    }
+
+    /// When it was published, whatever time its publisher gave it.
+    #[inline]
+    pub(crate) fn stamp(&self, index: u32) -> SystemTime {
+        // There is a stamp at least every `EVENTS_PER_STAMP`, so this one is not too late.
+        let earliest = index as usize / EVENTS_PER_STAMP;
+        let later = self.stamps[earliest + 1..].iter().take_while(|(at, _)| *at <= index);
+        later.last().unwrap_or(&self.stamps[earliest]).1
     }
 
     #[inline]
@@ -255,7 +263,28 @@ impl Headers {
 
     #[inline]
     fn overrides(&self, index: u32) -> Option<&Overrides> {
-        let found = self.overrides.binary_search_by_key(&index, |(at, _)| *at).ok()?;
-        Some(&self.overrides[found].1)
+        find_by_index(&self.overrides, index)
     }
+
+    /// An event that a handler publishes inherits the trace context of the one being handled.
+    #[inline(never)]
+    fn add_overrides(&mut self, given: Option<Box<Overrides>>) {
+        let mut overrides = given.map(|given| *given).unwrap_or_default();
+        overrides.trace = overrides.trace.or_else(context::trace);
+        self.has_traces |= overrides.trace.is_some();
+        self.overrides.push((self.heads.len() as u32, overrides));
+    }
+}
+
+/// Looks an event up in a list that only some of a batch's events are in.
+#[inline]
+pub(crate) fn find_by_index<V>(list: &[(u32, V)], index: u32) -> Option<&V> {
+    if list.is_empty() {
+        return None;
+    }
+    // If every event is in it, as when all are traced or tracked, the index is its place.
+    let place = list.get(index as usize).filter(|(at, _)| *at == index);
+    place
+        .or_else(|| list.get(list.binary_search_by_key(&index, |(at, _)| *at).ok()?))
+        .map(|(_, value)| value)
 }

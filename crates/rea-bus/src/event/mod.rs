@@ -1,5 +1,6 @@
 //! An event as its subscriber sees it: borrowed from the batch that it came in, or owned.
 
+mod any;
 mod batch;
 mod id;
 mod key;
@@ -10,7 +11,8 @@ use std::time::SystemTime;
 
 use smol_str::SmolStr;
 
-pub(crate) use batch::{Batch, Headers, Options, Overrides};
+pub use any::AnyPayload;
+pub(crate) use batch::{Batch, Headers, Options, Overrides, find_by_index};
 pub use id::EventId;
 pub use key::Key;
 pub use trace::TraceContext;
@@ -156,6 +158,7 @@ impl<'a, T> EventRef<'a, T> {
     }
 
     /// A copy to keep.
+    #[inline]
     pub fn to_event(&self) -> Event<T>
     where
         T: Clone,
@@ -163,8 +166,8 @@ impl<'a, T> EventRef<'a, T> {
         Event { header: self.to_header(), payload: self.payload.clone() }
     }
 
-    #[inline]
-    fn to_header(self) -> Header {
+    #[inline(always)]
+    pub(crate) fn to_header(self) -> Header {
         Header {
             id: self.id(),
             topic: self.topic().into(),

@@ -10,33 +10,33 @@ use crate::event::Key;
 use crate::sync::Mutex;
 use crate::wait::{Place, WaitList, wake_all};
 
+/// A gate that counts has a credit for each place in the buffer, taken from publishing until the
+/// event leaves. One that does not count has none, and stands only while its buffer is full.
 pub(crate) struct Gate {
-    /// The subscription behind it, or `None` for the lane's own.
-    pub(crate) owner: Option<SmolStr>,
+    /// The id and name of the subscription behind it, or `None` for the lane's own.
+    pub(crate) owner: Option<(u64, SmolStr)>,
+    counting: Counting,
     state: Mutex<State>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Counting {
+    /// By event, for one lane, which may therefore take credits in advance.
+    Events,
+    /// By event, for several lanes. Each may overdraw it by one.
+    SharedEvents,
+    /// Events with one key share a credit.
+    Keys,
+}
+
+#[derive(Default)]
 struct State {
-    room: Room,
-    /// Its subscription is paused, so waiting for it would be waiting for a person.
+    /// Below 0 after the buffer was shrunk, or dead letters were replayed into it.
+    free: isize,
+    events_by_key: HashMap<Key, usize>,
+    /// Its subscription is paused, so waiting for it could take any time.
     stalled: bool,
     waiters: WaitList,
-}
-
-/// How a gate counts.
-pub(crate) enum Room {
-    /// Not at all: it stands in publishers' way only while its buffer is full.
-    None,
-    /// One credit for each event from publishing until it leaves the buffer.
-    Credits(usize),
-    /// One credit for each distinct key, with the number of events that share it.
-    Keys { free: usize, events: HashMap<Key, u32> },
-}
-
-/// Why a publisher may not pass.
-pub(crate) struct Shut {
-    pub(crate) gate: Arc<Gate>,
-    pub(crate) stalled: bool,
 }
 
 /// A gate as its lane holds it, under the intake's lock.
@@ -44,6 +44,13 @@ pub(crate) struct Toll {
     pub(crate) gate: Arc<Gate>,
     /// Credits already taken from the gate, so that most events need not lock it.
     prepaid: usize,
+}
+
+/// Why a publisher may not pass.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Shut {
+    Full,
+    Stalled,
 }
 
 impl Toll {
@@ -62,70 +69,68 @@ impl Toll {
             return Ok(());
         }
         let mut state = self.gate.state.lock();
-        let has_room = match &mut state.room {
-            Room::None => false,
-            Room::Credits(free) => {
-                self.prepaid = std::mem::take(free);
-                self.prepaid > 0
-            }
-            Room::Keys { free, events } => *free > 0 || key.is_some_and(|k| events.contains_key(k)),
-        };
-        if has_room {
+        if state.free > 0 && self.gate.counting == Counting::Events {
+            self.prepaid = std::mem::take(&mut state.free) as usize;
             return Ok(());
         }
-        if let Some(waiter) = waiter.filter(|_| !state.stalled) {
-            waiter.enter(&self.gate, &mut state.waiters);
+        if state.free > 0 || key.is_some_and(|key| state.events_by_key.contains_key(key)) {
+            return Ok(());
         }
-        Err(Shut { gate: self.gate.clone(), stalled: state.stalled })
+        if state.stalled {
+            return Err(Shut::Stalled);
+        }
+        waiter.into_iter().for_each(|waiter| waiter.enter(&self.gate, &mut state.waiters));
+        Err(Shut::Full)
     }
 
-    /// Takes the room that `check` found.
+    /// Takes the room that `check` found. If that was a key which has left since, its credit is free.
     #[inline]
     pub(crate) fn pay(&mut self, key: Option<&Key>) {
-        if self.prepaid > 0 {
-            self.prepaid -= 1;
-        } else if let Room::Keys { free, events } = &mut self.gate.state.lock().room {
-            // `check` may have passed on a key that has left since; that freed the credit used here.
-            let sharing = key.map(|key| events.entry(key.clone()).or_default());
-            if sharing.as_ref().is_none_or(|count| **count == 0) {
-                *free -= 1;
-            }
-            if let Some(count) = sharing {
-                *count += 1;
-            }
+        match self.prepaid.checked_sub(1) {
+            Some(left) => self.prepaid = left,
+            None => self.gate.charge(key),
         }
+    }
+
+    /// Gives back what was taken in advance.
+    pub(crate) fn refund(&mut self) {
+        self.gate.state.lock().free += std::mem::take(&mut self.prepaid) as isize;
     }
 }
 
 impl Gate {
-    pub(crate) fn new(owner: Option<SmolStr>, room: Room) -> Arc<Self> {
-        let state = Mutex::new(State { room, stalled: false, waiters: WaitList::default() });
-        Arc::new(Self { owner, state })
+    pub(crate) fn new(owner: Option<(u64, SmolStr)>, counting: Counting) -> Arc<Self> {
+        Arc::new(Self { owner, counting, state: Mutex::default() })
+    }
+
+    /// Takes one event's room, whether or not there is any.
+    pub(crate) fn charge(&self, key: Option<&Key>) {
+        let mut state = self.state.lock();
+        let sharing = key.filter(|_| self.counting == Counting::Keys).map(|key| {
+            let sharing = state.events_by_key.entry(key.clone()).or_default();
+            *sharing += 1;
+            *sharing
+        });
+        state.free -= isize::from(sharing.unwrap_or(1) == 1);
     }
 
     /// Gives back the room of `count` events with this key, which have left the buffer.
     pub(crate) fn release(&self, key: Option<&Key>, count: usize, wakers: &mut Vec<Waker>) {
         let mut state = self.state.lock();
-        let freed = match &mut state.room {
-            Room::None => 0,
-            Room::Credits(free) => {
-                *free += count;
-                count
+        let freed = match key.and_then(|key| Some((key, state.events_by_key.get_mut(key)?))) {
+            None => count,
+            Some((_, sharing)) if *sharing > count => {
+                *sharing -= count;
+                0
             }
-            Room::Keys { free, events } => {
-                let freed = match key.and_then(|key| Some((key, events.get_mut(key)?))) {
-                    None => count,
-                    Some((_, sharing)) if *sharing as usize > count => {
-                        *sharing -= count as u32;
-                        0
-                    }
-                    Some((key, _)) => usize::from(events.remove(key).is_some()),
-                };
-                *free += freed;
-                freed
-            }
+            Some((key, _)) => usize::from(state.events_by_key.remove(key).is_some()),
         };
-        state.waiters.take(freed, wakers);
+        state.add(freed as isize, wakers);
+    }
+
+    /// Adds credits, or takes some away.
+    pub(crate) fn adjust(&self, by: isize, wakers: &mut Vec<Waker>) {
+        self.state.lock().add(by, wakers);
     }
 
     pub(crate) fn set_stalled(&self, stalled: bool, wakers: &mut Vec<Waker>) {
@@ -139,6 +144,10 @@ impl Gate {
         self.state.lock().waiters.take_all(wakers);
     }
 
+    pub(crate) fn waiting(&self) -> usize {
+        self.state.lock().waiters.len()
+    }
+
     fn leave(&self, place: Place) {
         let mut next = Vec::new();
         let mut state = self.state.lock();
@@ -149,6 +158,16 @@ impl Gate {
         }
         drop(state);
         wake_all(next);
+    }
+}
+
+impl State {
+    #[inline]
+    fn add(&mut self, credits: isize, wakers: &mut Vec<Waker>) {
+        self.free += credits;
+        if !self.waiters.is_empty() {
+            self.waiters.take(credits.min(self.free).max(0) as usize, wakers);
+        }
     }
 }
 
@@ -172,6 +191,11 @@ impl Waiter {
         if let Some((gate, place)) = self.stale.take() {
             gate.leave(place);
         }
+    }
+
+    /// The subscription that it waits for, if it is not routing.
+    pub(crate) fn awaited(&self) -> Option<u64> {
+        Some(self.at.as_ref()?.0.owner.as_ref()?.0)
     }
 
     fn enter(&mut self, gate: &Arc<Gate>, waiters: &mut WaitList) {

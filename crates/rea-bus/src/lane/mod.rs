@@ -4,24 +4,27 @@
 mod gate;
 mod router;
 mod routes;
+mod segment;
 mod table;
+mod tap;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::task::Waker;
 
 use crate::bus::Core;
+use crate::clock::Clock;
 use crate::context;
 use crate::event::{Batch, EventId, Key, Options, Payload};
-use crate::pool::Pool;
+use crate::observe::{Reporter, Traffic};
 use crate::publish::Refusal;
 use crate::sync::{BriefGuard, BriefLock, Mutex, Padded};
 use crate::topic::{Matcher, explain_topic, is_valid_topic};
 use crate::wait::wake_all;
-use gate::Toll;
-pub(crate) use gate::{Gate, Room, Waiter};
-pub(crate) use router::Segment;
+pub(crate) use gate::{Counting, Gate, Shut, Toll, Waiter};
+pub(crate) use routes::Member;
 use routes::Routes;
+pub(crate) use segment::{Routed, Segment, Window};
 pub(crate) use table::LaneTable;
 
 /// How many events of one type may await routing; fewer if they would take over 4 MiB.
@@ -40,8 +43,10 @@ pub(crate) struct Lane<T> {
     unrouted: AtomicU64,
     /// Whether `admit_quickly` stands a chance. Only a hint, to spare a futile locking.
     is_ungated: AtomicBool,
-    pool: Arc<Pool>,
-    core: Weak<Core>,
+    pub(crate) traffic: Padded<Mutex<Traffic>>,
+    reporter: Arc<Reporter>,
+    clock: Clock,
+    pub(crate) core: Weak<Core>,
     bus_id: u64,
 }
 
@@ -90,7 +95,7 @@ impl<T: Payload> Lane<T> {
             scheduled: false,
             door,
             tolls: Matcher::default(),
-            when_full: Toll::new(Gate::new(None, Room::None)),
+            when_full: Toll::new(Gate::new(None, Counting::Events)),
             barriers: Vec::new(),
         };
         Self {
@@ -99,7 +104,9 @@ impl<T: Payload> Lane<T> {
             recycled: Arc::default(),
             unrouted: AtomicU64::new(0),
             is_ungated: AtomicBool::new(true),
-            pool: core.pool.clone(),
+            traffic: Padded::default(),
+            reporter: core.reporter.clone(),
+            clock: core.clock.clone(),
             core: Arc::downgrade(core),
             bus_id: core.id,
         }
@@ -155,13 +162,7 @@ impl<T: Payload> Lane<T> {
             return Err(Box::new(Refusal::ShutDown));
         }
         let mut check = |toll: &mut Toll| {
-            toll.check(key, waiter.as_deref_mut()).map_err(|shut| {
-                let subscription = shut.gate.owner.as_ref().map(ToString::to_string);
-                Box::new(match subscription {
-                    Some(subscription) if shut.stalled => Refusal::Stalled { subscription },
-                    _ => Refusal::Full { subscription },
-                })
-            })
+            toll.check(key, waiter.as_deref_mut()).map_err(|shut| Refusal::at(&toll.gate, shut))
         };
         let (matching, tolls) = intake.tolls.find(topic);
         for &pattern in matching {
@@ -178,11 +179,10 @@ impl<T: Payload> Lane<T> {
     }
 
     /// Runs `change` at one point in the order of events, whose position it is told.
-    pub(crate) fn at_position<R>(&self, change: impl FnOnce(u64, &mut Tolls<'_>) -> R) -> R {
+    pub(crate) fn at_position(&self, change: impl FnOnce(u64, &mut Tolls<'_>)) {
         let mut intake = self.intake.lock();
-        let result = change(intake.position(), &mut Tolls(&mut intake.tolls));
+        change(intake.position(), &mut Tolls(&mut intake.tolls));
         self.is_ungated.store(intake.tolls.is_empty(), Relaxed);
-        result
     }
 
     /// Wakes `barrier` once all that was published so far is routed.
@@ -230,7 +230,7 @@ impl<T> Intake<T> {
 impl<T: Payload> Admitted<'_, T> {
     #[inline(always)]
     pub(crate) fn append(mut self, payload: T, options: Options) {
-        self.intake.batch.push(self.new_topic, payload, options, self.lane.pool.tick());
+        self.intake.batch.push(self.new_topic, payload, options, &self.lane.clock);
         if !self.intake.scheduled {
             self.intake.scheduled = true;
             drop(self.intake);
@@ -243,16 +243,15 @@ impl<T: Payload> Admitted<'_, T> {
 pub(crate) struct Tolls<'a>(&'a mut Matcher<Vec<Toll>>);
 
 impl Tolls<'_> {
-    pub(crate) fn add(&mut self, pattern: &str, gate: &Arc<Gate>) {
-        self.0.entry(pattern).push(Toll::new(gate.clone()));
-    }
-
-    pub(crate) fn remove(&mut self, pattern: &str, gate: &Arc<Gate>, wakers: &mut Vec<Waker>) {
+    /// Puts a gate in publishers' way, or takes it out. Credits taken in advance go back to it.
+    pub(crate) fn place(&mut self, pattern: &str, gate: &Arc<Gate>, stands: bool) {
         let tolls = self.0.entry(pattern);
-        tolls.retain(|toll| !Arc::ptr_eq(&toll.gate, gate));
+        if let Some(at) = tolls.iter().position(|toll| Arc::ptr_eq(&toll.gate, gate)) {
+            tolls.swap_remove(at).refund();
+        }
+        tolls.extend(stands.then(|| Toll::new(gate.clone())));
         if tolls.is_empty() {
             self.0.remove(pattern);
         }
-        gate.wake_waiters(wakers);
     }
 }

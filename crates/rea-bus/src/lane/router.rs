@@ -7,83 +7,27 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::Lane;
-use crate::event::{Batch, EventRef, Payload};
+use super::{Lane, Member, Routed};
+use crate::context::{Caller, Inside};
+use crate::event::{Batch, Payload};
 use crate::pool::{Task, TaskRef, Worker};
-use crate::sync::{Mutex, survive};
+use crate::sync::{spin_for, survive};
 use crate::wait::wake_all;
 
 /// When a publisher is in full flow and the batch is still small, routing holds back this long:
 /// each swap takes the publisher's cache lines away from it.
-const BREATHER: Duration = Duration::from_micros(10);
+const BREATHER: Duration = spin_for(10);
 const SMALL_BATCH: Range<usize> = 4..1_024;
 /// About as many quick deliveries as pay for waking one more worker.
 const DELIVERIES_PER_WORKER: usize = 32_768;
-const RECYCLED_BATCHES: usize = 2;
-
-/// A batch on its way. When the last subscription is done with it, its buffers go back to the lane.
-pub(crate) struct Routed<T> {
-    pub(crate) batch: Batch<T>,
-    order: Vec<u32>,
-    recycled: Arc<Mutex<Vec<Batch<T>>>>,
-}
-
-impl<T> Drop for Routed<T> {
-    fn drop(&mut self) {
-        let mut batch = std::mem::take(&mut self.batch);
-        survive(|| batch.clear());
-        let mut recycled = self.recycled.lock();
-        if recycled.len() < RECYCLED_BATCHES {
-            recycled.push(batch);
-        }
-    }
-}
-
-/// Some of a batch's events, in order.
-pub(crate) struct Segment<T> {
-    pub(crate) routed: Arc<Routed<T>>,
-    /// The indexes that passed a filter. Without one, `range` is of the batch's shared order.
-    picked: Option<Arc<[u32]>>,
-    range: Range<u32>,
-}
-
-impl<T> Clone for Segment<T> {
-    fn clone(&self) -> Self {
-        self.part(0..self.len())
-    }
-}
-
-impl<T> Segment<T> {
-    #[inline]
-    pub(crate) fn len(&self) -> usize {
-        self.range.len()
-    }
-
-    #[inline]
-    pub(crate) fn indexes(&self) -> &[u32] {
-        let all = self.picked.as_deref().unwrap_or(&self.routed.order);
-        &all[self.range.start as usize..self.range.end as usize]
-    }
-
-    pub(crate) fn event(&self, nth: usize) -> EventRef<'_, T> {
-        self.routed.batch.get(self.indexes()[nth])
-    }
-
-    pub(crate) fn part(&self, part: Range<usize>) -> Self {
-        let range = self.range.start + part.start as u32..self.range.start + part.end as u32;
-        Self { routed: self.routed.clone(), picked: self.picked.clone(), range }
-    }
-
-    pub(crate) fn with_only(self, indexes: Vec<u32>) -> Self {
-        Self { routed: self.routed, range: 0..indexes.len() as u32, picked: Some(indexes.into()) }
-    }
-}
 
 impl<T: Payload> Task for Lane<T> {
     fn run(self: Arc<Self>, _: &Worker) -> Option<TaskRef> {
         let (batch, mut wakers) = self.take_batch()?;
         let mut barriers = std::mem::take(&mut wakers.barriers);
         wake_all(wakers.publishers);
+        let _inside =
+            Inside::enter(Caller { bus: self.bus_id, subscription: Caller::ROUTING }, &self);
         let mut ready = Vec::new();
         let mut deliveries = 0;
         // A panic here would be a fault of the bus; the lane must still run again.
@@ -91,7 +35,7 @@ impl<T: Payload> Task for Lane<T> {
         wake_all(barriers.drain(..));
         // Going behind the work just made keeps routing from running ahead of quick handlers.
         ready.push(self.clone());
-        self.pool.push_all(ready, 1 + deliveries / DELIVERIES_PER_WORKER);
+        self.clock.pool.push_all(ready, 0, 1 + deliveries / DELIVERIES_PER_WORKER);
         None
     }
 
@@ -108,7 +52,7 @@ struct ToWake {
 impl<T: Payload> Lane<T> {
     #[inline(never)]
     pub(super) fn schedule(self: &Arc<Self>) {
-        self.pool.push(self.clone());
+        self.clock.pool.push(self.clone(), 0);
     }
 
     /// Returns `None`, and lets the lane go idle, if there is nothing to route.
@@ -123,7 +67,7 @@ impl<T: Payload> Lane<T> {
             && SMALL_BATCH.contains(&intake.batch.len())
         {
             drop(intake);
-            while last_swap.elapsed() < BREATHER && !self.pool.has_ready() {
+            while last_swap.elapsed() < BREATHER && !self.clock.pool.has_ready() {
                 std::hint::spin_loop();
             }
             intake = self.intake.lock();
@@ -157,16 +101,20 @@ impl<T: Payload> Lane<T> {
         // Held to the end: a tracked publish must not resolve while subscribers are still to come.
         let receipts = std::mem::take(&mut batch.receipts);
         let routed =
-            Arc::new(Routed { batch, order: sorted.order, recycled: self.recycled.clone() });
+            Arc::new(Routed { batch, order: sorted.order, recycled: Some(self.recycled.clone()) });
         let mut deliveries = 0;
         for (members, range) in sorted.groups {
-            for subscriber in members.values() {
-                let segment =
-                    Segment { routed: routed.clone(), picked: None, range: range.clone() };
-                subscriber.offer(segment, &receipts, ready);
+            for member in members.values() {
+                let segment = routed.segment(range.clone());
+                match member {
+                    Member::Typed(subscriber) => subscriber.offer(segment, &receipts, ready),
+                    Member::Tap(tap) => tap.offer(&segment, &receipts, &self.clock, ready),
+                }
             }
             deliveries += range.len() * members.len();
         }
+        self.traffic.lock().note_routed(&routed.batch, self.clock.system_time());
+        self.reporter.note_traffic();
         receipts.into_iter().for_each(|(_, receipt)| receipt.routed());
         deliveries
     }

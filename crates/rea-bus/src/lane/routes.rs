@@ -5,12 +5,19 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::tap::Tap;
 use crate::event::{Batch, Payload};
 use crate::subscription::Subscriber;
 use crate::topic::Matcher;
 
 /// The subscriptions on one pattern, by id. Shared, so that delivery needs no lock on the routes.
-pub(super) type Members<T> = Arc<BTreeMap<u64, Arc<Subscriber<T>>>>;
+pub(super) type Members<T> = Arc<BTreeMap<u64, Member<T>>>;
+
+#[derive(Clone)]
+pub(crate) enum Member<T> {
+    Typed(Arc<Subscriber<T>>),
+    Tap(Arc<Tap>),
+}
 
 pub(crate) struct Routes<T> {
     groups: Matcher<Members<T>>,
@@ -38,17 +45,16 @@ impl<T> Default for Routes<T> {
 }
 
 impl<T: Payload> Routes<T> {
-    pub(crate) fn add(&mut self, subscriber: &Arc<Subscriber<T>>) {
-        let members = Arc::make_mut(self.groups.entry(&subscriber.pattern));
-        members.insert(subscriber.caller.subscription, subscriber.clone());
+    pub(crate) fn add(&mut self, pattern: &str, id: u64, member: Member<T>) {
+        Arc::make_mut(self.groups.entry(pattern)).insert(id, member);
     }
 
     /// The caller still holds the subscriber, so nothing of the user's is dropped here.
-    pub(crate) fn remove(&mut self, subscriber: &Subscriber<T>) {
-        let members = Arc::make_mut(self.groups.entry(&subscriber.pattern));
-        members.remove(&subscriber.caller.subscription);
+    pub(crate) fn remove(&mut self, pattern: &str, id: u64) {
+        let members = Arc::make_mut(self.groups.entry(pattern));
+        members.remove(&id);
         if members.is_empty() {
-            self.groups.remove(&subscriber.pattern);
+            self.groups.remove(pattern);
         }
     }
 

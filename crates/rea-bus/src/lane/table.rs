@@ -1,6 +1,7 @@
 //! A bus's lanes, found by payload type without a lock.
 
 use std::any::{Any, TypeId, type_name};
+use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
@@ -8,10 +9,12 @@ use std::task::Waker;
 
 use foldhash::fast::FixedState;
 
-use super::{Door, Lane};
+use super::tap::Tap;
+use super::{Door, Lane, Member, Tolls, Window};
 use crate::bus::Core;
-use crate::event::Payload;
-use crate::subscription::AnySubscriber;
+use crate::event::{AnyPayload, Payload};
+use crate::observe::Traffic;
+use crate::subscription::{AnySubscriber, Subscriber};
 use crate::sync::Mutex;
 
 const BUCKETS: usize = 64;
@@ -32,6 +35,31 @@ struct Link {
 struct All {
     lanes: Vec<Arc<dyn AnyLane>>,
     door: Door,
+    /// The subscriptions to every type, by id. New lanes get them too.
+    tapping: BTreeMap<u64, Tapping>,
+}
+
+struct Tapping {
+    subscriber: Arc<Subscriber<AnyPayload>>,
+    gate_stands: bool,
+    is_closed: bool,
+    /// One for each lane, in their order.
+    taps: Vec<Arc<Tap>>,
+}
+
+impl Tapping {
+    fn attach(&mut self, lane: &dyn AnyLane) {
+        let tap = Arc::new(Tap { subscriber: self.subscriber.clone(), window: Window::unopened() });
+        let Subscriber { pattern, caller, .. } = &*self.subscriber;
+        if !self.is_closed {
+            lane.set_tap(pattern, caller.subscription, Some(tap.clone()));
+            lane.at_position(&mut |position, tolls| {
+                tap.window.open_at(position);
+                tolls.place(pattern, self.subscriber.gate(), self.gate_stands);
+            });
+        }
+        self.taps.push(tap);
+    }
 }
 
 /// What the bus asks of a lane without knowing its type.
@@ -40,6 +68,9 @@ pub(crate) trait AnyLane: Send + Sync {
     fn unrouted(&self) -> u64;
     fn after_routing(self: Arc<Self>, barrier: Waker);
     fn set_door(&self, door: Door) -> usize;
+    fn traffic(&self) -> Traffic;
+    fn set_tap(&self, pattern: &str, id: u64, tap: Option<Arc<Tap>>);
+    fn at_position(&self, change: &mut dyn FnMut(u64, &mut Tolls<'_>));
     fn warn_of_other_type(&self, topic: &str, published_type: &str);
 }
 
@@ -67,6 +98,7 @@ impl LaneTable {
     fn add<T: Payload>(&self, core: &Arc<Core>) -> Box<Link> {
         let mut all = self.all.lock();
         let lane = Arc::new(Lane::<T>::new(core, all.door));
+        all.tapping.values_mut().for_each(|tapping| tapping.attach(&*lane));
         all.lanes.push(lane.clone());
         Box::new(Link { lane: Box::new(lane), next: OnceLock::new() })
     }
@@ -81,6 +113,40 @@ impl LaneTable {
         all.door = all.door.max(door);
         drop(all);
         self.all().iter().map(|lane| lane.set_door(door)).sum()
+    }
+
+    pub(crate) fn add_tapping(&self, subscriber: Arc<Subscriber<AnyPayload>>, gate_stands: bool) {
+        let mut all = self.all.lock();
+        let mut tapping = Tapping { subscriber, gate_stands, is_closed: false, taps: Vec::new() };
+        all.lanes.iter().for_each(|lane| tapping.attach(&**lane));
+        all.tapping.insert(tapping.subscriber.caller.subscription, tapping);
+    }
+
+    pub(crate) fn set_tapping_gate(&self, id: u64, stands: bool) {
+        let All { lanes, tapping, .. } = &mut *self.all.lock();
+        let Some(Tapping { subscriber, gate_stands, .. }) = tapping.get_mut(&id) else { return };
+        *gate_stands = stands;
+        for lane in lanes {
+            lane.at_position(&mut |_, tolls| {
+                tolls.place(&subscriber.pattern, subscriber.gate(), stands)
+            });
+        }
+    }
+
+    pub(crate) fn close_tapping(&self, id: u64) {
+        let All { lanes, tapping, .. } = &mut *self.all.lock();
+        let Some(tapping) = tapping.get_mut(&id) else { return };
+        tapping.is_closed = true;
+        for (lane, tap) in lanes.iter().zip(&tapping.taps) {
+            lane.at_position(&mut |position, _| tap.window.close_at(position));
+        }
+    }
+
+    /// The caller still holds the subscriber, so nothing of the user's is dropped here.
+    pub(crate) fn remove_tapping(&self, id: u64) {
+        let All { lanes, tapping, .. } = &mut *self.all.lock();
+        let Some(tapping) = tapping.remove(&id) else { return };
+        lanes.iter().for_each(|lane| lane.set_tap(&tapping.subscriber.pattern, id, None));
     }
 
     pub(super) fn warn_of_other_types(&self, topic: &str, published_type: &str) {
@@ -105,14 +171,31 @@ impl<T: Payload> AnyLane for Lane<T> {
         Lane::set_door(self, door)
     }
 
+    fn traffic(&self) -> Traffic {
+        self.traffic.lock().clone()
+    }
+
+    fn set_tap(&self, pattern: &str, id: u64, tap: Option<Arc<Tap>>) {
+        match tap {
+            Some(tap) => self.routes.lock().add(pattern, id, Member::Tap(tap)),
+            None => self.routes.lock().remove(pattern, id),
+        }
+    }
+
+    fn at_position(&self, change: &mut dyn FnMut(u64, &mut Tolls<'_>)) {
+        Lane::at_position(self, change);
+    }
+
     fn warn_of_other_type(&self, topic: &str, published_type: &str) {
         let subscribed_type = type_name::<T>();
         if subscribed_type == published_type {
             return;
         }
         let groups = self.routes.lock().matching(topic);
-        for subscriber in groups.iter().flat_map(|members| members.values()) {
-            if !subscriber.warned_of_type.swap(true, Relaxed) {
+        for member in groups.iter().flat_map(|members| members.values()) {
+            if let Member::Typed(subscriber) = member
+                && !subscriber.warned_of_type.swap(true, Relaxed)
+            {
                 tracing::warn!(
                     subscription = subscriber.name(),
                     topic,

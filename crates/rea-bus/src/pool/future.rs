@@ -9,6 +9,7 @@ use crate::sync::Mutex;
 
 struct FutureTask {
     pool: Arc<Pool>,
+    priority: u8,
     stage: Mutex<Stage>,
 }
 
@@ -20,9 +21,9 @@ enum Stage {
 }
 
 impl Pool {
-    pub(crate) fn spawn(self: &Arc<Self>, future: BoxFuture) {
+    pub(crate) fn spawn(self: &Arc<Self>, future: BoxFuture, priority: u8) {
         let stage = Mutex::new(Stage::Queued(future));
-        self.push(Arc::new(FutureTask { pool: self.clone(), stage }));
+        self.push(Arc::new(FutureTask { pool: self.clone(), priority, stage }), priority);
     }
 }
 
@@ -37,7 +38,8 @@ impl Task for FutureTask {
             *stage = Stage::Done;
         } else if matches!(*stage, Stage::Polling { woken: true }) {
             *stage = Stage::Queued(future);
-            return Some(self.clone());
+            drop(stage);
+            return self.pool.requeue(self.clone(), self.priority);
         } else {
             *stage = Stage::Waiting(future);
         }
@@ -52,7 +54,7 @@ impl Wake for FutureTask {
             Stage::Waiting(future) => {
                 *stage = Stage::Queued(future);
                 drop(stage);
-                self.pool.push(self.clone());
+                self.pool.push(self.clone(), self.priority);
             }
             Stage::Polling { .. } => *stage = Stage::Polling { woken: true },
             unchanged => *stage = unchanged,

@@ -5,26 +5,23 @@
 
 mod future;
 mod monitor;
-mod timer;
+mod ready;
 mod worker;
 
-use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
-use std::sync::{Arc, Condvar, PoisonError};
+use std::sync::{Arc, PoisonError};
 use std::task::Waker;
-use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use crate::stats::PoolStats;
-use crate::sync::{Mutex, Padded};
+use crate::clock::{TimerKey, Timers};
+use crate::observe::PoolStats;
+use crate::sync::thread::{self, JoinHandle};
+use crate::sync::{Condvar, Mutex, Padded};
 use crate::wait::wake_all;
 use monitor::Monitor;
-pub(crate) use timer::Timer;
+use ready::Ready;
 use worker::Status;
 pub(crate) use worker::Worker;
-
-/// How long `join` waits for threads that are still inside a handler.
-const JOIN_GRACE: Duration = Duration::from_millis(100);
 
 pub(crate) type TaskRef = Arc<dyn Task>;
 
@@ -52,7 +49,7 @@ pub(crate) struct Pool {
 
 #[derive(Default)]
 struct State {
-    ready: VecDeque<TaskRef>,
+    ready: Ready,
     /// How many tasks ever left `ready`.
     taken: u64,
     workers: Vec<Arc<Worker>>,
@@ -60,8 +57,9 @@ struct State {
     parked: Vec<Arc<Worker>>,
     /// Workers that are neither parked nor blocked.
     active: usize,
-    timers: BTreeMap<(Instant, u64), Waker>,
-    timers_set: u64,
+    /// How many threads there may be beyond the limit, for handlers that wait for other handlers.
+    lent: usize,
+    timers: Timers,
     monitor: Monitor,
     threads: Vec<JoinHandle<()>>,
     stopped: bool,
@@ -92,24 +90,65 @@ impl Pool {
         self.has_ready.load(Relaxed)
     }
 
-    pub(crate) fn push(self: &Arc<Self>, task: TaskRef) {
-        self.push_all([task], 1);
+    pub(crate) fn advance_tick(&self) {
+        self.tick.fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn push(self: &Arc<Self>, task: TaskRef, priority: u8) {
+        self.push_all([task], priority, 1);
     }
 
     /// Queues tasks that are worth `hands` workers. Waking one costs more than a small task does.
     pub(crate) fn push_all(
         self: &Arc<Self>,
         tasks: impl IntoIterator<Item = TaskRef>,
+        priority: u8,
         hands: usize,
     ) {
         let mut state = self.state.lock();
         if state.stopped {
             return;
         }
-        state.ready.extend(tasks);
+        state.ready.extend(tasks, priority);
         self.has_ready.store(!state.ready.is_empty(), Relaxed);
         self.staff(&mut state, hands.min(self.base));
         self.start_ticking(&mut state);
+    }
+
+    /// What a task that has more to do returns. Workers queue it again only at the plain priority.
+    #[inline]
+    pub(crate) fn requeue(self: &Arc<Self>, task: TaskRef, priority: u8) -> Option<TaskRef> {
+        if priority == 0 {
+            return Some(task);
+        }
+        self.push(task, priority);
+        None
+    }
+
+    pub(crate) fn lend_threads(&self, more: isize) {
+        let mut state = self.state.lock();
+        state.lent = state.lent.saturating_add_signed(more);
+    }
+
+    pub(crate) fn add_timer(self: &Arc<Self>, due: Instant, waker: Waker) -> TimerKey {
+        let mut state = self.state.lock();
+        let is_first = state.timers.next_due().is_none_or(|next| due < next);
+        let key = state.timers.add(due, waker);
+        // A monitor that is ticking sees it soon enough, and waking it would cost a system call.
+        let is_soon = || due < Instant::now() + monitor::TICK;
+        if !state.stopped && is_first && (state.monitor != Monitor::Ticking || is_soon()) {
+            self.rouse_monitor(&mut state);
+        }
+        key
+    }
+
+    #[must_use]
+    pub(crate) fn remove_timer(&self, key: TimerKey) -> Option<Waker> {
+        self.state.lock().timers.remove(key)
+    }
+
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.state.lock().stopped
     }
 
     /// Wakes or starts workers until `wanted` are active, as far as there are tasks for them.
@@ -117,7 +156,7 @@ impl Pool {
         for _ in 0..wanted.saturating_sub(state.active).min(state.ready.len()) {
             if let Some(worker) = state.parked.pop() {
                 worker.unpark();
-            } else if state.workers.len() < self.limit {
+            } else if state.workers.len() < self.limit + state.lent {
                 let worker = Arc::new(Worker::default());
                 let (pool, own) = (self.clone(), worker.clone());
                 if !state.spawn("rea-worker", move || own.work(&pool)) {
@@ -140,15 +179,14 @@ impl Pool {
             state.active += 1;
         }
         self.monitor_signal.notify_one();
-        let (unstarted, timers) =
-            (std::mem::take(&mut state.ready), std::mem::take(&mut state.timers));
+        let (unstarted, timers) = (std::mem::take(&mut state.ready), state.timers.take_all());
         drop(state);
         drop(unstarted);
-        wake_all(timers.into_values());
+        wake_all(timers);
     }
 
     /// After `stop`, waits for the threads to end. Those stuck in a handler end when it returns.
-    pub(crate) fn join(&self) {
+    pub(crate) fn join(&self, deadline: Instant) {
         let this_thread = thread::current().id();
         let others_left = |state: &mut State| {
             state.workers.iter().any(|worker| worker.thread_id() != Some(this_thread))
@@ -156,7 +194,11 @@ impl Pool {
         };
         let (mut state, _) = self
             .exit_signal
-            .wait_timeout_while(self.state.lock(), JOIN_GRACE, others_left)
+            .wait_timeout_while(
+                self.state.lock(),
+                deadline.saturating_duration_since(Instant::now()),
+                others_left,
+            )
             .unwrap_or_else(PoisonError::into_inner);
         let busy: Vec<_> = state.workers.iter().filter_map(|worker| worker.thread_id()).collect();
         let threads = std::mem::take(&mut state.threads);
@@ -184,6 +226,7 @@ impl Pool {
 
 impl State {
     fn spawn(&mut self, name: &str, body: impl FnOnce() + Send + 'static) -> bool {
+        #[cfg(not(test))]
         self.threads.retain(|thread| !thread.is_finished());
         match thread::Builder::new().name(name.into()).spawn(body) {
             Ok(thread) => {

@@ -1,7 +1,6 @@
 //! The pool's overseer. While there is work it ticks, finds blocked workers and replaces them. It
 //! also fires timers. With neither work nor timers it sleeps without a deadline.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -9,7 +8,8 @@ use super::{Pool, State, Status, TaskRef, Worker};
 use crate::sync::survive;
 use crate::wait::wake_all;
 
-const TICK: Duration = Duration::from_millis(1);
+/// In a model it never comes, so that it cannot hide a lost wake-up.
+pub(super) const TICK: Duration = Duration::from_millis(if cfg!(test) { 1 << 30 } else { 1 });
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Monitor {
@@ -56,17 +56,19 @@ impl Pool {
                 routing = self.on_tick(&mut state, &mut seen);
                 next_tick = (state.monitor == Monitor::Ticking).then(|| now + TICK);
             }
-            let due = state.take_due_timers(now);
+            let due = state.timers.take_due(now);
             if routing.is_some() || !due.is_empty() {
                 drop(state);
                 wake_all(due);
                 if let Some(task) = routing {
-                    survive(|| task.run(&Worker::default()).into_iter().for_each(|t| self.push(t)));
+                    survive(|| {
+                        task.run(&Worker::default()).into_iter().for_each(|t| self.push(t, 0))
+                    });
                 }
                 state = self.state.lock();
                 continue;
             }
-            let next_timer = state.timers.first_key_value().map(|((at, _), _)| *at);
+            let next_timer = state.timers.next_due();
             let signal = &self.monitor_signal;
             state = match next_tick.into_iter().chain(next_timer).min() {
                 None => signal.wait(state).unwrap_or_else(PoisonError::into_inner),
@@ -82,7 +84,7 @@ impl Pool {
 
     /// Returns a routing task to run here, if no worker is left to do it.
     fn on_tick(self: &Arc<Self>, state: &mut State, seen: &mut Seen) -> Option<TaskRef> {
-        self.tick.fetch_add(1, Relaxed);
+        self.advance_tick();
         let mut newly_blocked = 0;
         for index in 0..state.workers.len() {
             if state.workers[index].is_stuck() && state.workers[index].status() == Status::Active {
@@ -104,7 +106,7 @@ impl Pool {
         if state.active > 0 {
             return None;
         }
-        let routing = state.ready.iter().position(|task| task.is_routing())?;
-        state.ready.remove(routing)
+        let routing = state.ready.plain.iter().position(|task| task.is_routing())?;
+        state.ready.plain.remove(routing)
     }
 }

@@ -3,18 +3,16 @@
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
-use std::thread::{self, Thread, ThreadId};
 use std::time::{Duration, Instant};
 
 use super::{Pool, State, TaskRef};
-use crate::sync::{Mutex, MutexGuard, survive};
+use crate::sync::thread::{self, Thread, ThreadId};
+use crate::sync::{Mutex, MutexGuard, spin_for, survive};
 
 /// Waking a parked thread takes about a third of this, so a short spin pays for itself.
-const SPIN: Duration = Duration::from_micros(20);
+const SPIN: Duration = spin_for(20);
 /// How long a thread beyond the base number stays parked before it ends.
 const RETIRE_AFTER: Duration = Duration::from_secs(5);
-/// From a long queue a worker takes several tasks, to keep off the shared lock.
-const MAX_HAND: usize = 64;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Status {
@@ -76,7 +74,7 @@ impl Worker {
             self.set_status(Status::Blocked);
             state.active -= 1;
             for task in self.hand.lock().drain(..).rev() {
-                state.ready.push_front(task);
+                state.ready.plain.push_front(task);
                 pool.has_ready.store(true, Relaxed);
             }
         }
@@ -113,7 +111,7 @@ impl Worker {
         holds_more: &mut bool,
     ) -> Option<TaskRef> {
         let mut state = pool.state.lock();
-        state.ready.extend(again);
+        state.ready.plain.extend(again);
         let was_blocked = self.status() == Status::Blocked;
         if was_blocked {
             self.set_status(Status::Active);
@@ -126,10 +124,8 @@ impl Worker {
         while !state.stopped {
             let mut hand = self.hand.lock();
             if hand.is_empty() && !is_surplus {
-                let share =
-                    (state.ready.len() / MAX_HAND).clamp(1, MAX_HAND).min(state.ready.len());
-                hand.extend(state.ready.drain(..share));
-                state.taken += share as u64;
+                state.ready.deal(&mut hand);
+                state.taken += hand.len() as u64;
             }
             pool.has_ready.store(!state.ready.is_empty(), Relaxed);
             if let Some(task) = hand.pop_front() {

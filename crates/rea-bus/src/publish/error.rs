@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::lane::{Gate, Shut};
 use crate::topic::TopicError;
 
 /// A publish that reached nobody. It hands the payload back.
@@ -31,8 +32,24 @@ pub enum Refusal {
         /// Its name.
         subscription: String,
     },
+    /// The wait could never end: a handler publishes into a cycle of full buffers, or a filter or
+    /// hook, which routing waits for, would have to wait itself.
+    WouldDeadlock {
+        /// The subscription whose buffer is full, or `None` if routing is behind.
+        subscription: Option<String>,
+    },
     /// The bus is shutting down, or has.
     ShutDown,
+}
+
+impl Refusal {
+    #[cold]
+    pub(crate) fn at(gate: &Gate, shut: Shut) -> Box<Self> {
+        Box::new(match (gate.owner.as_ref().map(|(_, name)| name.to_string()), shut) {
+            (Some(subscription), Shut::Stalled) => Self::Stalled { subscription },
+            (subscription, _) => Self::Full { subscription },
+        })
+    }
 }
 
 impl<T> PublishError<T> {
@@ -67,7 +84,12 @@ impl fmt::Display for Refusal {
             }
             Self::Stalled { subscription } => write!(
                 f,
-                "subscription {subscription:?} is full and paused; replay or drop its dead letters"
+                "subscription {subscription:?} is full and paused; try again once its breaker closes, or replay or drop its dead letters"
+            ),
+            Self::WouldDeadlock { subscription } => write!(
+                f,
+                "{} is full, and cannot drain while this call waits; enlarge a buffer in the cycle, or give one a policy that drops",
+                place(subscription)
             ),
             Self::ShutDown => f.write_str("the bus is shut down; publish before calling shutdown"),
         }

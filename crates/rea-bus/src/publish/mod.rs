@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant, SystemTime};
 
+use crate::deadlock::{Need, Wait};
 use crate::event::{EventId, Key, Options, Overrides, Payload, TraceContext};
 use crate::lane::{Lane, Waiter};
 use crate::wait::block_until;
@@ -62,7 +63,8 @@ impl<'a, T: Payload> Draft<'a, T> {
         self
     }
 
-    /// Attaches a trace context.
+    /// Attaches a trace context. Without one, an event that a handler publishes inherits the one of
+    /// the event that it is handling.
     pub fn trace(mut self, trace: TraceContext) -> Self {
         self.overrides().trace = Some(trace);
         self
@@ -179,15 +181,28 @@ impl<'a, T: Payload> Draft<'a, T> {
 
 /// Leaves `None` once the event is in, and otherwise the draft with its last refusal.
 async fn repeat_while_full<T: Payload>(refused: &mut Option<(Draft<'_, T>, Box<Refusal>)>) {
+    let Some(lane) = refused.as_ref().map(|(draft, _)| draft.lane) else { return };
     let is_full = |(_, refusal): &(_, Box<Refusal>)| matches!(**refusal, Refusal::Full { .. });
-    let mut waiter = Waiter::default();
+    let (mut waiter, mut wait, mut began) =
+        (Waiter::default(), Wait::new(|| lane.core.upgrade()), None);
     std::future::poll_fn(|cx| {
         if let Some((draft, _)) = refused.take_if(|refused| is_full(refused)) {
+            wait.lift();
             waiter.before_attempt(cx.waker());
             *refused = draft.attempt(Some(&mut waiter)).err();
             waiter.after_attempt();
         }
-        if refused.as_ref().is_some_and(is_full) { Poll::Pending } else { Poll::Ready(()) }
+        let Some((_, refusal)) = refused else { return Poll::Ready(()) };
+        let Refusal::Full { subscription } = &mut **refusal else { return Poll::Ready(()) };
+        if wait.is_hopeless(waiter.awaited().map(Need::RoomIn), cx) {
+            **refusal = Refusal::WouldDeadlock { subscription: subscription.take() };
+            return Poll::Ready(());
+        }
+        began.get_or_insert_with(Instant::now);
+        Poll::Pending
     })
     .await;
+    if let (Some(began), None) = (began, refused) {
+        lane.traffic.lock().note_wait(began.elapsed());
+    }
 }

@@ -1,13 +1,14 @@
 //! Running handlers that are plain functions, on the pool.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::task::Wake;
 use std::time::Instant;
 
-use super::mailbox::{Entry, Failed, Job, Outbox, Parcel, SliceControl, SliceEnd, Step};
+use super::mailbox::{Job, Outbox, SliceControl, SliceEnd, Step};
 use super::subscriber::{Handler, Subscriber};
 use super::verdict::Verdicts;
 use super::{BatchVerdict, Failure, Verdict};
-use crate::context::Inside;
+use crate::context::{self, Inside};
 use crate::event::{Event, EventRef, Payload};
 use crate::lane::Segment;
 use crate::pool::{Pool, Task, TaskRef, Worker};
@@ -54,11 +55,14 @@ where
     ) -> (usize, Result<(), Failure>) {
         let Bounds { control, is_watched, pool, tick } = bounds;
         let (events, indexes) = (segment.routed.batch.view(), segment.indexes());
-        let mut started = 0;
+        let (has_traces, mut started) = (segment.routed.batch.headers.has_traces, 0);
         let outcome = shielded(|| {
             loop {
                 let event = events.get(indexes[started]);
                 started += 1;
+                if has_traces {
+                    context::set_trace(event.trace());
+                }
                 self.0(event).into_result()?;
                 if started == indexes.len()
                     || pool.tick() != tick
@@ -88,14 +92,14 @@ where
     }
 }
 
-/// One runner: it takes steps until there are none, or until the next tick if others wait.
+/// One runner: it takes steps until there are none, or until the next tick if there are more.
 impl<T: Payload> Task for Subscriber<T> {
     fn run(self: Arc<Self>, worker: &Worker) -> Option<TaskRef> {
-        let (rules, control, pool) = (&self.rules, &self.control, &self.pool);
+        let (rules, control, pool) = (&self.rules, &self.control, self.pool());
         let mut bounds =
             Bounds { control, is_watched: !rules.is_serial(), pool, tick: pool.tick() };
         let (mut job, mut outbox) = (Job::default(), Outbox::default());
-        let _inside = Inside::enter(self.caller);
+        let _inside = Inside::enter(self.caller, worker);
         let mut state = self.state.lock();
         let Handler::Blocking(idle) = &mut state.handler else { return None };
         let mut handler = idle.pop()?;
@@ -106,91 +110,69 @@ impl<T: Payload> Task for Subscriber<T> {
                 }
                 bounds.tick = pool.tick();
             }
-            let step = state.mailbox.next(&mut job, rules, control, &mut outbox);
-            if matches!(step, Step::Stop) {
-                state.mailbox.runners -= 1;
-                break false;
-            }
-            let pace = state.mailbox.pace;
+            let step;
+            (state, step) = self.next_step(state, &mut job, usize::MAX, &mut outbox);
+            let segment = match step {
+                Step::Slice(segment) => Some(segment),
+                Step::Call => None,
+                Step::Stop => break false,
+            };
+            let pace = &state.mailbox.pace;
+            let (is_timed, blocks) =
+                (pace.wants_timing() || bounds.is_watched && segment.is_some(), pace.is_blocking());
             self.settle(state, &mut outbox, None);
-            if pace.is_blocking() {
+            if blocks {
                 worker.expect_blocking(pool);
             }
-            // Reading the clock would cost more than a whole quick slice often does.
-            let began = (bounds.is_watched || !pace.is_quick()).then(Instant::now);
+            let began = is_timed.then(Instant::now);
             let (calls, took);
-            match step {
-                Step::Slice(segment) => {
-                    let (started, outcome) = handler.run_slice(&segment, bounds);
-                    (calls, took) = (started, began.map(|began| began.elapsed()));
-                    let end = end_of_slice(segment, started, outcome);
-                    state = self.state.lock();
-                    state.mailbox.end_slice(end, rules, &mut outbox);
-                }
-                Step::Call => {
-                    let verdicts =
-                        shielded(|| handler.call(&job.events)).unwrap_or_else(Verdicts::panic);
-                    (calls, took) = (1, began.map(|began| began.elapsed()));
-                    state = self.state.lock();
-                    state.mailbox.finish(&mut job, &verdicts, Instant::now, rules, &mut outbox);
-                }
-                Step::Spill(parcels) => {
-                    let (entries, lost) = copy_all(parcels);
-                    state = self.state.lock();
-                    state.mailbox.spilled(entries, lost, rules, &mut outbox);
-                    continue;
-                }
-                Step::Stop => unreachable!("the loop ended above"),
+            if let Some(segment) = segment {
+                let (started, outcome) = handler.run_slice(&segment, bounds);
+                (calls, took) = (started, began.map(|began| began.elapsed()));
+                context::set_trace(None);
+                let end = SliceEnd::new(segment, started, outcome);
+                state = self.state.lock();
+                state.mailbox.end_slice(end, rules, &mut outbox);
+            } else {
+                let verdicts = self.call(&mut *handler, &job);
+                (calls, took) = (1, began.map(|began| began.elapsed()));
+                state = self.state.lock();
+                state.mailbox.finish(&mut job, &verdicts, rules, &mut outbox);
             }
-            match took {
-                Some(took) => state.mailbox.pace.record(took, calls),
-                None if calls < FEW_CALLS && pool.tick() != bounds.tick => {
-                    state.mailbox.pace.doubt()
-                }
-                None => {}
+            state.mailbox.pace.record(took, calls);
+            if took.is_none() && calls < FEW_CALLS && pool.tick() != bounds.tick {
+                state.mailbox.pace.doubt();
             }
         };
+        state.mailbox.runners -= u32::from(!yields);
         // The handler is dropped only when no runner holds an event, which this one just did.
         if let Handler::Blocking(idle) = &mut state.handler {
             idle.push(handler);
         }
         self.settle(state, &mut outbox, None);
-        yields.then_some(self)
+        if yields { pool.requeue(self.clone(), self.priority) } else { None }
     }
 }
 
-#[inline]
-fn end_of_slice<T: Payload>(
-    segment: Segment<T>,
-    started: usize,
-    outcome: Result<(), Failure>,
-) -> SliceEnd<T> {
-    SliceEnd {
-        started,
-        rest: (started < segment.len()).then(|| segment.part(started..segment.len())),
-        failed: outcome.err().map(|failure| {
-            Box::new(Failed {
-                entry: Entry::copy(segment.event(started - 1)),
-                failure,
-                at: Instant::now(),
-            })
-        }),
+struct Overdue<T>(Weak<Subscriber<T>>);
+
+impl<T: Payload> Wake for Overdue<T> {
+    fn wake(self: Arc<Self>) {
+        self.0.upgrade().inspect(|subscriber| subscriber.note_timeout());
     }
 }
 
-/// Also returns how many events could not be copied.
-fn copy_all<T: Payload>(parcels: Vec<Parcel<T>>) -> (Vec<Entry<T>>, usize) {
-    let (mut entries, mut expected) = (Vec::new(), 0);
-    for parcel in parcels {
-        expected += parcel.len();
-        match parcel {
-            Parcel::Copied(copies) => entries.extend(copies),
-            Parcel::Borrowed(segment) => {
-                entries
-                    .extend((0..segment.len()).filter_map(|nth| Entry::copy(segment.event(nth))));
-            }
-        }
+impl<T: Payload> Subscriber<T> {
+    #[inline]
+    fn call(self: &Arc<Self>, handler: &mut dyn BlockingHandler<T>, job: &Job<T>) -> Verdicts {
+        let clock = &self.rules.clock;
+        let due =
+            self.rules.policies().timeout.and_then(|timeout| clock.now().checked_add(timeout));
+        let _timer =
+            due.map(|due| clock.set_timer(due, Arc::new(Overdue(Arc::downgrade(self))).into()));
+        context::set_trace(job.shared_trace());
+        let verdicts = shielded(|| handler.call(&job.events)).unwrap_or_else(Verdicts::panic);
+        context::set_trace(None);
+        verdicts
     }
-    let lost = expected - entries.len();
-    (entries, lost)
 }

@@ -3,12 +3,23 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{AnySubscriber, DeadLetter, Until, wait_until};
-use crate::stats::SubscriptionStats;
+use super::{AnySubscriber, DeadLetter, SubscribeError, Until, wait_until};
+use crate::observe::{Histogram, SubscriptionStats};
 use crate::wait::block_on;
 
 /// A live subscription. Dropping it unsubscribes at once: what was still queued is discarded, and
 /// counted. [`close`](Self::close) drains first.
+///
+/// ```
+/// # let bus = rea_bus::Bus::new();
+/// let mail = bus.subscribe::<u32>("order.paid").name("mail").handle(|_| {})?;
+/// mail.set_capacity(100)?;
+/// bus.publish_blocking("order.paid", 42_u32)?;
+///
+/// let last = mail.close_blocking();
+/// assert_eq!((last.name.as_str(), last.capacity, last.counts.handled), ("mail", Some(100), 1));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[must_use = "dropping a subscription ends it; keep it, or call `detach`"]
 pub struct Subscription {
     subscriber: Arc<dyn AnySubscriber>,
@@ -27,7 +38,13 @@ impl Subscription {
 
     /// Its counters now.
     pub fn stats(&self) -> SubscriptionStats {
-        self.subscriber.stats().0
+        self.subscriber.stats(&mut Histogram::default()).0
+    }
+
+    /// Changes its buffer's capacity while it is live. If that now holds too many, `DropOldest`
+    /// discards the excess, and the other policies take no more until it has drained.
+    pub fn set_capacity(&self, capacity: usize) -> Result<(), SubscribeError> {
+        self.subscriber.clone().set_capacity(capacity)
     }
 
     /// Keeps it for the life of the bus.
@@ -38,9 +55,9 @@ impl Subscription {
     /// Handles all that was published before this call, then ends. When it returns, no call is
     /// running or will start, and the handler is dropped.
     ///
-    /// Dropping the future is like dropping the subscription. From the subscription's own handler
-    /// it returns at once, and the draining goes on. A paused subscription cannot drain, and
-    /// discards the rest.
+    /// Dropping the future is like dropping the subscription. Where waiting would deadlock, as in
+    /// the subscription's own handler, it returns at once and the draining goes on. A subscription
+    /// whose dead letters are full cannot drain, and discards the rest.
     pub fn close(self) -> impl Future<Output = SubscriptionStats> + Send {
         self.subscriber.clone().begin_close();
         self.gone()

@@ -1,56 +1,34 @@
-//! A subscriber's beginning and end, and its face to code that does not know its type.
+//! A subscriber's beginning, its end, and its place among the lanes in between.
 
-use std::any::type_name;
+use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll, Wake};
+use std::task::{Wake, Waker};
 
-use super::mailbox::{Entry, Phase};
-use super::subscriber::{Departure, Handler, State, Subscriber};
-use super::{DeadLetter, SubscribeError};
-use crate::context;
+use super::mailbox::{Outbox, Phase};
+use super::rules::UNBOUNDED;
+use super::subscriber::{Handler, State, Subscriber};
+use super::{AnySubscriber, Overflow, SubscribeError};
 use crate::event::Payload;
-use crate::stats::{Counts, SubscriptionStats};
+use crate::lane::{LANE_CAPACITY, Lane, Member};
+use crate::observe::Counts;
 use crate::sync::survive;
-use crate::wait::Place;
 
-#[derive(Clone, Copy)]
-pub(crate) enum Until {
-    /// Nothing is queued or in flight.
-    Idle,
-    /// It has ended, its last call has returned and its handler is dropped.
+/// Where its events come from.
+pub(super) enum Home<T> {
+    Lane(Arc<Lane<T>>),
+    EveryLane,
+    /// It is a buffer by itself, and its senders hand events to it directly.
+    Alone,
+}
+
+/// How far an ended subscription has got with leaving the bus.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Departure {
+    Present,
+    Unlinked,
+    DroppingHandler,
     Gone,
-}
-
-pub(crate) trait AnySubscriber: Send + Sync {
-    fn name(&self) -> &str;
-    /// Also whether it has not ended.
-    fn stats(&self) -> (SubscriptionStats, bool);
-    /// Has it end once all that was published so far is dealt with.
-    fn begin_close(self: Arc<Self>);
-    /// Ends it now, discarding what waits.
-    fn end(self: Arc<Self>);
-    fn hurry(self: Arc<Self>);
-    fn poll_until(&self, until: Until, place: &mut Option<Place>, cx: &mut Context<'_>)
-    -> Poll<()>;
-    fn stop_waiting(&self, place: Place);
-    fn dead_letters(&self) -> Vec<DeadLetter>;
-    /// Takes those of `letters` that it holds out of its store, and returns their number.
-    fn remove_dead_letters(self: Arc<Self>, letters: &[DeadLetter], replay: bool) -> usize;
-}
-
-/// Waits for a subscriber. Its own handler would wait for ever, and so does not wait at all.
-pub(crate) async fn wait_until(subscriber: &dyn AnySubscriber, until: Until) {
-    struct Waiting<'a>(&'a dyn AnySubscriber, Option<Place>);
-
-    impl Drop for Waiting<'_> {
-        fn drop(&mut self) {
-            self.1.into_iter().for_each(|place| self.0.stop_waiting(place));
-        }
-    }
-
-    let mut waiting = Waiting(subscriber, None);
-    std::future::poll_fn(|cx| subscriber.poll_until(until, &mut waiting.1, cx)).await;
 }
 
 /// The steps of leaving that fall to one thread, outside the lock.
@@ -60,8 +38,11 @@ pub(super) struct Leaving<T> {
 }
 
 impl<T: Payload> State<T> {
-    pub(super) fn begin_leaving(&mut self) -> Option<Box<Leaving<T>>> {
-        self.alarm = None;
+    pub(super) fn begin_leaving(&mut self, outbox: &mut Outbox<T>) -> Option<Box<Leaving<T>>> {
+        self.timers = [None, None];
+        if let Handler::Stream(reader) = &mut self.handler {
+            outbox.wakers.extend(reader.take());
+        }
         let unlink = self.departure == Departure::Present;
         let is_last = self.departure < Departure::DroppingHandler && self.mailbox.is_at_rest();
         let reached = if is_last { Departure::DroppingHandler } else { Departure::Unlinked };
@@ -72,146 +53,143 @@ impl<T: Payload> State<T> {
     }
 }
 
-struct Seal<T>(Arc<Subscriber<T>>);
+/// Each lane holds it until it has routed all that came before the close. The last to let go seals.
+struct Seal<T: Payload>(Arc<Subscriber<T>>);
 
 impl<T: Payload> Wake for Seal<T> {
     fn wake(self: Arc<Self>) {
+        drop(self);
+    }
+}
+
+impl<T: Payload> Drop for Seal<T> {
+    fn drop(&mut self) {
         self.0.change(|state, _| state.mailbox.phase = state.mailbox.phase.max(Phase::Sealed));
     }
 }
 
 impl<T: Payload> Subscriber<T> {
     pub(super) fn go_live(self: &Arc<Self>) -> Result<(), SubscribeError> {
-        // It is routed to before its window opens, so it can miss nothing from then on.
-        self.lane.routes.lock().add(self);
-        let erased = self.clone() as Arc<dyn AnySubscriber>;
-        let added = self.core.registry.lock().add(self.caller.subscription, &erased);
-        if let Err(error) = added {
-            self.lane.routes.lock().remove(self);
-            return Err(error);
+        let (id, erased) = (self.caller.subscription, self.clone() as Arc<dyn AnySubscriber>);
+        let mut registry = self.core.registry.lock();
+        registry.add(id, &erased)?;
+        let twins = self
+            .handler_type
+            .map_or(0, |handler| registry.add_kind((self.pattern.clone(), handler)));
+        drop(registry);
+        if twins == 2 {
+            tracing::warn!(
+                subscription = self.name(),
+                pattern = %self.pattern,
+                "the same handler is already subscribed to this pattern, so each event will be handled twice",
+            );
         }
+        // Shutdown may have ended it already, and then nothing would take it out of the lanes.
         let mut state = self.state.lock();
-        if state.mailbox.phase == Phase::Live {
-            state.gate_stands = self.rules.gate_counts;
-            self.lane.at_position(|position, tolls| {
-                self.window[0].store(position, Relaxed);
-                if self.rules.gate_counts {
-                    tolls.add(&self.pattern, &self.rules.gate);
-                }
-            });
+        if state.mailbox.phase != Phase::Live {
+            return Ok(());
         }
+        state.gate_stands = self.rules.gate_counts();
+        let Home::Lane(lane) = &self.home else {
+            self.window.open_at(0);
+            let tapping = (self.clone() as Arc<dyn Any + Send + Sync>).downcast().ok();
+            if let (Home::EveryLane, Some(tapping)) = (&self.home, tapping) {
+                self.core.lanes.add_tapping(tapping, state.gate_stands);
+            }
+            return Ok(());
+        };
+        // It is routed to before its window opens, so it can miss nothing from then on.
+        lane.routes.lock().add(&self.pattern, id, Member::Typed(self.clone()));
+        self.place_gate(state.gate_stands, |position| self.window.open_at(position));
         Ok(())
     }
 
-    #[cold]
-    pub(super) fn leave(self: &Arc<Self>, Leaving { unlink, last }: Leaving<T>) {
-        if unlink {
-            self.lane.routes.lock().remove(self);
-            self.core.registry.lock().free_name(self.name(), self.caller.subscription);
+    /// In a lane of its own, `also` happens at the same point in the order of events.
+    pub(super) fn place_gate(&self, stands: bool, also: impl FnOnce(u64)) {
+        match &self.home {
+            Home::Lane(lane) => lane.at_position(|position, tolls| {
+                tolls.place(&self.pattern, self.gate(), stands);
+                also(position);
+            }),
+            Home::EveryLane => self.core.lanes.set_tapping_gate(self.caller.subscription, stands),
+            Home::Alone => {}
         }
-        let Some((handler, counts)) = last else { return };
-        survive(|| drop(handler));
-        self.core.registry.lock().retire(self.name(), self.caller.subscription, counts);
+    }
+
+    pub(super) fn resize(self: &Arc<Self>, capacity: usize) -> Result<(), SubscribeError> {
+        if capacity == 0 {
+            return Err(SubscribeError::InvalidSetting("a buffer's capacity must be at least 1"));
+        }
+        let (rules, capacity) = (&self.rules, capacity.min(UNBOUNDED));
         self.change(|state, outbox| {
-            state.departure = Departure::Gone;
-            state.waiters.take_all(&mut outbox.wakers);
+            let before = rules.capacity.swap(capacity, Relaxed);
+            state.mailbox.trim(rules, outbox);
+            if state.mailbox.phase != Phase::Live {
+                return;
+            }
+            if rules.gate_counts() {
+                rules.gate.adjust(capacity as isize - before as isize, &mut outbox.wakers);
+                // This takes back what the lane had in advance.
+                self.place_gate(true, |_| {});
+            } else if rules.overflow == Overflow::Wait && capacity < LANE_CAPACITY {
+                rules.gate_counts.store(true, Relaxed);
+                state.gate_stands = true;
+                let free = capacity as isize - state.mailbox.counts.queued as isize;
+                self.place_gate(true, |position| {
+                    rules.gate.adjust(free, &mut outbox.wakers);
+                    state.paid_from = position;
+                });
+            }
+            rules.gate.wake_waiters(&mut outbox.wakers);
         });
-    }
-}
-
-impl<T: Payload> AnySubscriber for Subscriber<T> {
-    fn name(&self) -> &str {
-        &self.rules.name
+        Ok(())
     }
 
-    fn stats(&self) -> (SubscriptionStats, bool) {
-        let (name, pattern) = (self.name().into(), self.pattern.to_string());
-        let mailbox = &self.state.lock().mailbox;
-        let stats = SubscriptionStats {
-            name,
-            pattern,
-            payload_type: type_name::<T>(),
-            counts: mailbox.current_counts(&self.control),
-            dead_letters: mailbox.dead_letters().len(),
-            paused: mailbox.is_paused(&self.rules),
-        };
-        (stats, mailbox.phase != Phase::Ended)
-    }
-
-    fn begin_close(self: Arc<Self>) {
+    pub(super) fn close_window(self: &Arc<Self>) {
         let was_live = self.change(|state, _| {
             let was_live = state.mailbox.phase == Phase::Live;
             if was_live {
                 (state.mailbox.phase, state.mailbox.hurried) = (Phase::Closing, true);
-                self.lane.at_position(|position, _| self.window[1].store(position, Relaxed));
+                match &self.home {
+                    Home::Lane(lane) => {
+                        lane.at_position(|position, _| self.window.close_at(position))
+                    }
+                    Home::EveryLane => self.core.lanes.close_tapping(self.caller.subscription),
+                    Home::Alone => {}
+                }
             }
             was_live
         });
-        if was_live {
-            self.lane.after_routing(Arc::new(Seal(self.clone())).into());
+        if !was_live {
+            return;
+        }
+        let seal = Waker::from(Arc::new(Seal(self.clone())));
+        match &self.home {
+            Home::Lane(lane) => lane.after_routing(seal),
+            Home::EveryLane => {
+                self.core.lanes.all().into_iter().for_each(|lane| lane.after_routing(seal.clone()))
+            }
+            Home::Alone => {}
         }
     }
 
-    fn end(self: Arc<Self>) {
-        self.change(|state, outbox| state.mailbox.end(outbox));
-    }
-
-    fn hurry(self: Arc<Self>) {
-        self.change(|state, _| state.mailbox.hurried = true);
-    }
-
-    fn poll_until(
-        &self,
-        until: Until,
-        place: &mut Option<Place>,
-        cx: &mut Context<'_>,
-    ) -> Poll<()> {
-        let waker = cx.waker().clone();
-        let mut state = self.state.lock();
-        let is_reached = match until {
-            Until::Idle => state.mailbox.is_empty(),
-            Until::Gone => state.departure == Departure::Gone,
-        };
-        if is_reached || context::current() == Some(self.caller) {
-            return Poll::Ready(());
+    #[cold]
+    pub(super) fn leave(self: &Arc<Self>, Leaving { unlink, last }: Leaving<T>) {
+        let id = self.caller.subscription;
+        match &self.home {
+            Home::Lane(lane) if unlink => lane.routes.lock().remove(&self.pattern, id),
+            Home::EveryLane if unlink => self.core.lanes.remove_tapping(id),
+            _ => {}
         }
-        let replaced = state.waiters.enter(place, waker);
-        drop(state);
-        drop(replaced);
-        Poll::Pending
-    }
-
-    fn stop_waiting(&self, place: Place) {
-        let waker = self.state.lock().waiters.leave(place);
-        drop(waker);
-    }
-
-    fn dead_letters(&self) -> Vec<DeadLetter> {
-        self.state.lock().mailbox.dead_letters().cloned().collect()
-    }
-
-    fn remove_dead_letters(self: Arc<Self>, letters: &[DeadLetter], replay: bool) -> usize {
-        let copy = |letter: &DeadLetter| {
-            let mut entry = Entry::copy(letter.event::<T>()?.borrowed())?;
-            entry.ticket.credits = 0;
-            Some(entry)
-        };
-        let mut copies: Vec<_> =
-            letters.iter().map(|l| replay.then(|| copy(l)).flatten()).collect();
-        // The caller holds each letter too, so none is really dropped under the lock.
+        let kind = self.handler_type.map(|handler| (self.pattern.clone(), handler));
+        self.core.registry.lock().release(self.name(), id, kind);
+        let Some((handler, counts)) = last else { return };
+        survive(|| drop(handler));
+        self.own_pool.iter().for_each(|pool| pool.stop());
+        self.core.registry.lock().retire(id, counts);
         self.change(|state, outbox| {
-            let mut removed = 0;
-            let mut replayed = Vec::new();
-            for (letter, copy) in letters.iter().zip(&mut copies) {
-                if replay == copy.is_some() && state.mailbox.remove_dead_letter(letter).is_some() {
-                    removed += 1;
-                    replayed.extend(copy.take());
-                }
-            }
-            if !replayed.is_empty() {
-                state.mailbox.receive_copies(replayed, &self.rules, outbox);
-            }
-            removed
-        })
+            state.departure = Departure::Gone;
+            state.waiters.take_all(&mut outbox.wakers);
+        });
     }
 }

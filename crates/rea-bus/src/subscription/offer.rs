@@ -2,24 +2,24 @@
 //! Filters, payloads' `Clone` and the merge function run here, under no lock.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
-use super::Failure;
 use super::mailbox::{Entry, Merge, Outbox};
-use super::subscriber::Subscriber;
-use crate::event::{Key, Payload};
+use super::subscriber::{Launch, State, Subscriber};
+use super::{Discard, Failure, Overflow};
+use crate::event::{EventRef, Headers, Key, Payload, find_by_index};
 use crate::lane::Segment;
 use crate::pool::TaskRef;
 use crate::publish::Receipt;
-use crate::sync::{shielded, survive};
+use crate::sync::{MutexGuard, shielded, survive};
 
 /// The events of a segment that go no further.
 #[derive(Default)]
 struct Refused {
-    filtered: u64,
-    uncopyable: u64,
-    /// Their keys, if they paid at the gate.
-    paid: Vec<Option<Key>>,
+    filtered: usize,
+    uncopyable: usize,
+    /// Where the gate counts by key, the keys of both.
+    keys: Vec<Option<Key>>,
 }
 
 impl<T: Payload> Subscriber<T> {
@@ -32,43 +32,43 @@ impl<T: Payload> Subscriber<T> {
         ready: &mut Vec<TaskRef>,
     ) {
         let batch = &segment.routed.batch;
-        let (first, end) = (batch.headers.position, batch.headers.position + batch.len() as u64);
-        let takes_all = self.filters.is_empty()
-            && self.window[0].load(Relaxed) <= first
-            && self.window[1].load(Relaxed) >= end;
-        if takes_all && self.rules.borrows && receipts.is_empty() && !batch.headers.has_priorities {
+        let is_plain =
+            self.rules.borrows && receipts.is_empty() && !self.may_need_copies(&batch.headers);
+        if is_plain && self.callbacks.is_none() && self.window.holds_all(batch) {
             let mut state = self.state.lock();
-            if state.mailbox.can_borrow() {
+            if state.mailbox.can_borrow() && state.paid_from <= batch.headers.position {
                 state.mailbox.receive_segment(segment);
                 return self.settle(state, &mut Outbox::default(), Some(ready));
             }
         }
-        self.offer_one_by_one(segment, takes_all, receipts, ready);
+        self.offer_one_by_one(&self.window.clip(&segment), receipts, ready);
+    }
+
+    /// A future is polled between others, so its trace context must be its own to set again.
+    #[inline]
+    fn may_need_copies(&self, headers: &Headers) -> bool {
+        headers.has_priorities || headers.has_traces && matches!(self.launch, Launch::Future(_))
     }
 
     #[inline(never)]
     fn offer_one_by_one(
         self: &Arc<Self>,
-        mut segment: Segment<T>,
-        takes_all: bool,
+        offered: &Segment<T>,
         receipts: &[(u32, Receipt)],
         ready: &mut Vec<TaskRef>,
     ) {
-        let mut refused = Refused::default();
-        let mut doomed = Vec::new();
-        if !takes_all {
-            let picked = self.pick(&segment, &mut refused, &mut doomed);
-            segment = segment.with_only(picked);
-        }
-        let headers = &segment.routed.batch.headers;
-        let is_special =
-            |&index: &u32| headers.priority(index) > 0 || find(receipts, index).is_some();
-        let may_be_special = headers.has_priorities || !receipts.is_empty();
-        let is_plain =
-            doomed.is_empty() && !(may_be_special && segment.indexes().iter().any(is_special));
+        let (mut refused, mut doomed) = (Refused::default(), Vec::new());
+        let segment = self.filter(offered, &mut refused, &mut doomed);
+        let is_special = |(event, index): (EventRef<'_, T>, &u32)| {
+            let has_own_trace = event.trace().is_some() && matches!(self.launch, Launch::Future(_));
+            event.priority() > 0 || has_own_trace || find_by_index(receipts, *index).is_some()
+        };
+        let may_be_special =
+            self.may_need_copies(&segment.routed.batch.headers) || !receipts.is_empty();
+        let is_plain = doomed.is_empty()
+            && !(may_be_special && segment.events().zip(segment.indexes()).any(is_special));
 
-        let mut outbox = Outbox::default();
-        let mut merges = Vec::new();
+        let (mut outbox, mut merges) = (Outbox::default(), Vec::new());
         let mut state = self.state.lock();
         if segment.len() > 0 && is_plain && self.rules.borrows && state.mailbox.can_borrow() {
             state.mailbox.receive_segment(segment);
@@ -79,42 +79,58 @@ impl<T: Payload> Subscriber<T> {
             merges = state.mailbox.receive_copies(entries, &self.rules, &mut outbox);
         }
         let counts = &mut state.mailbox.counts;
-        counts.filtered += refused.filtered;
-        counts.accepted += refused.uncopyable;
-        counts.discarded += refused.uncopyable;
-        for key in &refused.paid {
-            self.rules.gate.release(key.as_ref(), 1, &mut outbox.wakers);
+        counts.filtered += refused.filtered as u64;
+        counts.accepted += refused.uncopyable as u64;
+        counts.discarded += refused.uncopyable as u64;
+        if let unpaid @ 1.. = offered.count_before(state.paid_from) {
+            self.rules.gate.adjust(-(unpaid as isize), &mut outbox.wakers);
         }
-        if !merges.is_empty() {
+        let keyless = refused.filtered + refused.uncopyable - refused.keys.len();
+        self.rules.release(None, keyless, &mut outbox.wakers);
+        refused.keys.iter().for_each(|key| self.rules.release(key.as_ref(), 1, &mut outbox.wakers));
+        self.merge_and_settle(state, merges, &mut outbox, Some(ready));
+    }
+
+    pub(super) fn merge_and_settle<'a>(
+        self: &'a Arc<Self>,
+        mut state: MutexGuard<'a, State<T>>,
+        mut merges: Vec<Merge<T>>,
+        outbox: &mut Outbox<T>,
+        ready: Option<&mut Vec<TaskRef>>,
+    ) {
+        while !merges.is_empty() {
             drop(state);
             merges.iter_mut().for_each(|merge| self.fold(merge));
             state = self.state.lock();
-            state.mailbox.merged(merges, &mut outbox);
+            merges = state.mailbox.merged(merges, &self.rules, outbox);
         }
-        self.settle(state, &mut outbox, Some(ready));
+        self.settle(state, outbox, ready);
     }
 
-    /// The indexes that lie in the window and pass the filters, or make one panic.
-    fn pick(
+    #[inline]
+    fn note_key(&self, event: EventRef<'_, T>, refused: &mut Refused) {
+        if self.rules.overflow == Overflow::LatestPerKey {
+            refused.keys.push(event.key());
+        }
+    }
+
+    /// The events that pass the filters, or make one panic.
+    fn filter(
         &self,
         segment: &Segment<T>,
         refused: &mut Refused,
         doomed: &mut Vec<(u32, Failure)>,
-    ) -> Vec<u32> {
-        let batch = &segment.routed.batch;
-        let window = self.window[0].load(Relaxed)..self.window[1].load(Relaxed);
-        let mut picked = Vec::with_capacity(segment.len());
-        for &index in segment.indexes() {
-            if !window.contains(&(batch.headers.position + u64::from(index))) {
-                continue;
-            }
-            let event = batch.get(index);
-            match shielded(|| self.filters.iter().all(|filter| filter(event))) {
+    ) -> Segment<T> {
+        let Some(filters) =
+            self.callbacks().map(|callbacks| &callbacks.filters).filter(|all| !all.is_empty())
+        else {
+            return segment.clone();
+        };
+        let (began, mut picked) = (Instant::now(), Vec::with_capacity(segment.len()));
+        for (event, &index) in segment.events().zip(segment.indexes()) {
+            match shielded(|| filters.iter().all(|filter| filter(event))) {
                 Ok(true) => picked.push(index),
-                Ok(false) => {
-                    refused.filtered += 1;
-                    refused.paid.extend(self.rules.gate_counts.then(|| event.key()));
-                }
+                Ok(false) => self.note_key(event, refused),
                 Err(panic) => {
                     picked.push(index);
                     doomed.push((
@@ -124,7 +140,12 @@ impl<T: Payload> Subscriber<T> {
                 }
             }
         }
-        picked
+        // A panic takes its time, and is reported as what it is.
+        if doomed.is_empty() {
+            self.note_if_slow("filter", began, segment.len());
+        }
+        refused.filtered = segment.len() - picked.len();
+        segment.with_only(picked)
     }
 
     fn copy_out(
@@ -135,16 +156,19 @@ impl<T: Payload> Subscriber<T> {
         refused: &mut Refused,
     ) -> Vec<Entry<T>> {
         let mut entries = Vec::with_capacity(segment.len());
-        for &index in segment.indexes() {
-            let event = segment.routed.batch.get(index);
-            let receipt = find(receipts, index).map(Receipt::split);
-            if let Some(mut entry) = Entry::copy(event) {
-                entry.ticket.receipts.extend(receipt);
-                entry.ticket.doomed = find(doomed, index).cloned().map(Box::new);
-                entries.push(entry);
-            } else {
+        for (event, &index) in segment.events().zip(segment.indexes()) {
+            let receipt = find_by_index(receipts, index).map(Receipt::split);
+            let Some(entry) = Entry::copy(event) else {
                 refused.uncopyable += 1;
-                refused.paid.extend(self.rules.gate_counts.then(|| event.key()));
+                self.note_key(event, refused);
+                continue;
+            };
+            entries.push(entry);
+            if let Some(Entry { ticket, .. }) =
+                entries.last_mut().filter(|_| receipt.is_some() || !doomed.is_empty())
+            {
+                ticket.receipts.extend(receipt);
+                ticket.doomed = find_by_index(doomed, index).cloned().map(Box::new);
             }
         }
         entries
@@ -152,12 +176,12 @@ impl<T: Payload> Subscriber<T> {
 
     /// Leaves one entry that stands for all: the newest event, the highest priority, every receipt.
     fn fold(&self, Merge { kept, newer, .. }: &mut Merge<T>) {
+        let merge = self.callbacks().and_then(|callbacks| callbacks.merge.as_ref());
         for Entry { mut event, mut ticket } in newer.drain(..) {
             event.header.priority = event.priority().max(kept.event.priority());
-            let merge = self.merge.as_ref();
-            let merged =
-                merge.map(|merge| shielded(|| merge(kept.event.payload(), event.payload())));
-            let unmerged = match merged {
+            let unmerged = match merge
+                .map(|merge| shielded(|| merge(kept.event.payload(), event.payload())))
+            {
                 Some(Ok(merged)) => Some(std::mem::replace(&mut event.payload, merged)),
                 Some(Err(panic)) => {
                     let cause = format_args!("the merge function panicked: {panic}");
@@ -170,12 +194,8 @@ impl<T: Payload> Subscriber<T> {
             kept.ticket.receipts.append(&mut ticket.receipts);
             kept.ticket.doomed = ticket.doomed.or(kept.ticket.doomed.take());
             let older = std::mem::replace(&mut kept.event, event);
+            self.tell_hook(older.borrowed(), Discard::Replaced);
             survive(|| drop((older, unmerged)));
         }
     }
-}
-
-#[inline]
-fn find<V>(by_index: &[(u32, V)], index: u32) -> Option<&V> {
-    by_index.binary_search_by_key(&index, |(at, _)| *at).ok().map(|found| &by_index[found].1)
 }

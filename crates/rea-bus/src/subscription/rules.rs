@@ -1,14 +1,19 @@
 //! A subscription's settings, once they are checked.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::task::Waker;
 use std::time::Duration;
 
 use smol_str::SmolStr;
 
-use super::Retry;
+use super::policy::Rate;
+use super::{Breaker, Retry};
+use crate::clock::Clock;
+use crate::event::Key;
 use crate::lane::Gate;
 
-/// What happens to a new event when a subscription's buffer is full.
+/// What happens to a new event when a buffer is full.
 ///
 /// Capacity counts waiting events, not those inside the handler.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -28,6 +33,25 @@ pub enum Overflow {
     /// in the queue, and the higher of their priorities; see also
     /// [`merge`](crate::SubscriptionBuilder::merge). Events with a new key, or none, wait for room.
     LatestPerKey,
+    /// The new event becomes a [`DeadLetter`](crate::DeadLetter), to be replayed later.
+    DeadLetter,
+    /// The new event is discarded and no later one is taken. The subscription works off its buffer,
+    /// and ends with an error.
+    Fail,
+}
+
+/// Why an event was discarded, as the [discard hook](crate::SubscriptionBuilder::on_discard) is told.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Discard {
+    /// The buffer was full.
+    Overflow,
+    /// A newer event with its key took its place.
+    Replaced,
+    /// It outlived its time to live.
+    Expired,
+    /// The subscription was dropped, or the bus shut down.
+    Unsubscribed,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -40,22 +64,67 @@ impl Batching {
     pub(super) const SINGLE: Self = Self { max_events: 1, max_wait: Duration::ZERO };
 }
 
+pub(super) const UNBOUNDED: usize = isize::MAX as usize;
+
+/// The settings that quick events never look at.
+#[derive(Clone, PartialEq)]
+pub(super) struct Policies {
+    pub(super) retry: Retry,
+    pub(super) breaker: Breaker,
+    pub(super) rate: Option<Rate>,
+    pub(super) time_to_live: Option<Duration>,
+    pub(super) timeout: Option<Duration>,
+    pub(super) max_dead_letters: usize,
+    pub(super) evicts_dead_letters: bool,
+    pub(super) redeliver_after: Option<Duration>,
+}
+
+impl Policies {
+    pub(super) const DEFAULT: Self = Self {
+        retry: Retry::times(3),
+        breaker: Breaker::DEFAULT,
+        rate: None,
+        time_to_live: None,
+        timeout: None,
+        max_dead_letters: 10_000,
+        evicts_dead_letters: false,
+        redeliver_after: None,
+    };
+}
+
 pub(super) struct Rules {
-    pub(super) capacity: usize,
+    /// This and `gate_counts` change only under the subscription's lock.
+    pub(super) capacity: AtomicUsize,
+    /// Whether publishers pay at the gate for each event. If not, it stands only while full.
+    pub(super) gate_counts: AtomicBool,
     pub(super) concurrency: u32,
     pub(super) overflow: Overflow,
-    /// Whether the handler can run over events where they lie, in their batch.
+    /// Whether events can be taken from where they lie, in their batch.
     pub(super) borrows: bool,
-    /// Whether publishers pay at the gate for each event. If not, it stands only while full.
-    pub(super) gate_counts: bool,
-    pub(super) gate: Arc<Gate>,
     pub(super) batching: Batching,
-    pub(super) retry: Retry,
-    pub(super) max_dead_letters: usize,
+    pub(super) gate: Arc<Gate>,
+    pub(super) clock: Clock,
+    /// `None` stands for the defaults, which keeps most subscriptions small.
+    pub(super) policies: Option<Box<Policies>>,
     pub(super) name: SmolStr,
 }
 
 impl Rules {
+    #[inline]
+    pub(super) fn capacity(&self) -> usize {
+        self.capacity.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn gate_counts(&self) -> bool {
+        self.gate_counts.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn policies(&self) -> &Policies {
+        self.policies.as_deref().unwrap_or(&Policies::DEFAULT)
+    }
+
     /// One call at a time means one order for all events, not just for each key.
     #[inline]
     pub(super) fn is_serial(&self) -> bool {
@@ -65,11 +134,20 @@ impl Rules {
     /// Room in a counted buffer comes back only when a slice ends, so slices stay a small part of it.
     #[inline]
     pub(super) fn longest_slice(&self) -> usize {
-        if self.gate_counts { (self.capacity / 8).max(1) } else { usize::MAX }
+        if self.gate_counts() { (self.capacity() / 8).max(1) } else { usize::MAX }
     }
 
     /// Whether the queue must know which events share a key even when all priorities are equal.
+    #[inline]
     pub(super) fn tracks_keys(&self) -> bool {
         !self.is_serial() || self.batching.max_events > 1 || self.overflow == Overflow::LatestPerKey
+    }
+
+    /// Gives publishers the room of events that have left the buffer.
+    #[inline]
+    pub(super) fn release(&self, key: Option<&Key>, events: usize, wakers: &mut Vec<Waker>) {
+        if self.gate_counts() && events > 0 {
+            self.gate.release(key, events, wakers);
+        }
     }
 }

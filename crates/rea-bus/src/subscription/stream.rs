@@ -5,15 +5,19 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use super::mailbox::{Job, Outbox};
+use super::mailbox::{Entry, Job, Outbox, Step};
 use super::subscriber::{Handler, Subscriber};
 use super::{AnySubscriber, Subscription};
 use crate::event::{Event, Payload};
 use crate::wait::block_on;
 
+/// A stream that is always ready would otherwise keep its executor's thread to itself.
+const POLLS_BETWEEN_YIELDS: u16 = 512;
+
 /// A subscription whose events wait in its buffer until they are asked for. Nothing is prefetched.
 ///
-/// Dropping it unsubscribes. Cancelling a receive loses nothing.
+/// Dropping it unsubscribes. Cancelling a receive loses nothing. As a `Stream` it ends with `None`
+/// whatever the cause; `try_recv` then tells which.
 ///
 /// ```
 /// use rea_bus::{Bus, Overflow};
@@ -21,62 +25,95 @@ use crate::wait::block_on;
 /// let bus = Bus::new();
 /// let mut feed = bus.subscribe::<f64>("px.>").buffer(64, Overflow::DropOldest).stream()?;
 /// bus.publish_blocking("px.eur.usd", 1.09)?;
-/// assert_eq!(feed.recv_blocking().unwrap().payload(), &1.09);
+/// assert_eq!(feed.recv_blocking()?.payload(), &1.09);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[must_use = "dropping a stream unsubscribes"]
 pub struct EventStream<T> {
-    subscriber: Arc<Subscriber<T>>,
+    pub(crate) subscriber: Arc<Subscriber<T>>,
     subscription: Subscription,
     job: Job<T>,
+    outbox: Outbox<T>,
+    ready_polls: u16,
 }
 
-/// Why [`EventStream::try_recv`] has no event.
+/// Why a receive has no event.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum TryRecvError {
-    /// None waits now.
+pub enum RecvError {
+    /// None waits now. Only `try_recv` says this.
     Empty,
-    /// The stream has ended.
+    /// It was closed, and all that came before has been received.
     Closed,
+    /// Its buffer overflowed under [`Overflow::Fail`](crate::Overflow::Fail), and all that came
+    /// before has been received.
+    Overflowed,
 }
 
-impl fmt::Display for TryRecvError {
+impl fmt::Display for RecvError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if *self == Self::Empty {
-            "no event is waiting"
-        } else {
-            "the stream has ended"
+        f.write_str(match self {
+            Self::Empty => "no event is waiting",
+            Self::Closed => "the stream has ended",
+            Self::Overflowed => {
+                "the stream ended as its buffer overflowed; read faster, or enlarge it"
+            }
         })
     }
 }
 
-impl std::error::Error for TryRecvError {}
+impl std::error::Error for RecvError {}
 
 impl<T: Payload> EventStream<T> {
     pub(super) fn new(subscriber: Arc<Subscriber<T>>) -> Self {
+        let subscription = Subscription::new(subscriber.clone());
         Self {
-            subscription: Subscription::new(subscriber.clone()),
+            subscription,
             subscriber,
             job: Job::default(),
+            outbox: Outbox::default(),
+            ready_polls: 0,
         }
     }
 
-    /// The next event, or `None` once the stream has ended.
-    pub async fn recv(&mut self) -> Option<Event<T>> {
-        std::future::poll_fn(|cx| self.poll_event(Some(cx.waker()))).await
+    /// The next event.
+    pub async fn recv(&mut self) -> Result<Event<T>, RecvError> {
+        std::future::poll_fn(|cx| self.poll_one(cx)).await
+    }
+
+    /// Waits for at least one event, and takes up to `limit`. That is much quicker than one by one.
+    ///
+    /// ```
+    /// # futures::executor::block_on(async {
+    /// # let bus = rea_bus::Bus::new();
+    /// let mut feed = bus.subscribe::<u32>("n").stream()?;
+    /// (1..=5_u32).try_for_each(|n| bus.try_publish("n", n))?;
+    /// bus.wait_idle().await;
+    /// assert_eq!(feed.recv_many(3).await?.len(), 3);
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    pub async fn recv_many(&mut self, limit: usize) -> Result<Vec<Event<T>>, RecvError> {
+        let mut events = Vec::new();
+        if limit > 0 {
+            std::future::poll_fn(|cx| self.poll_fairly(limit, cx, |event| events.push(event)))
+                .await?;
+        }
+        // One step takes from one batch only.
+        while events.len() < limit
+            && self.take(limit - events.len(), None, |event| events.push(event)).is_ok()
+        {}
+        Ok(events)
     }
 
     /// As [`recv`](Self::recv), blocking this thread.
-    pub fn recv_blocking(&mut self) -> Option<Event<T>> {
-        self.try_recv().ok().or_else(|| block_on(self.recv()))
+    pub fn recv_blocking(&mut self) -> Result<Event<T>, RecvError> {
+        self.try_recv().or_else(|_| block_on(self.recv()))
     }
 
     /// The next event, if one waits now.
-    pub fn try_recv(&mut self) -> Result<Event<T>, TryRecvError> {
-        match self.poll_event(None) {
-            Poll::Ready(event) => event.ok_or(TryRecvError::Closed),
-            Poll::Pending => Err(TryRecvError::Empty),
-        }
+    pub fn try_recv(&mut self) -> Result<Event<T>, RecvError> {
+        let mut taken = None;
+        self.take(1, None, |event| taken = Some(event))?;
+        taken.ok_or(RecvError::Empty)
     }
 
     /// Takes nothing that is published from now on. The stream ends after the earlier events.
@@ -84,29 +121,90 @@ impl<T: Payload> EventStream<T> {
         self.subscriber.clone().begin_close();
     }
 
-    /// Its name, counters and dead letters.
+    /// Its name, counters, capacity and dead letters.
     pub fn subscription(&self) -> &Subscription {
         &self.subscription
     }
 
-    fn poll_event(&mut self, waker: Option<&Waker>) -> Poll<Option<Event<T>>> {
-        let subscriber = &self.subscriber;
-        let mut waker = waker.cloned();
-        let mut outbox = Outbox::default();
-        let mut state = subscriber.state.lock();
-        state.mailbox.hand_out(&mut self.job, 1, &subscriber.rules, &mut outbox);
-        let has_ended = state.mailbox.has_ended();
-        if let (0, Handler::Stream(reader)) = (self.job.len(), &mut state.handler) {
-            std::mem::swap(reader, &mut waker);
-        }
-        subscriber.settle(state, &mut outbox, None);
-        match self.job.drain().next() {
-            Some(entry) => {
-                entry.ticket.receipts.into_iter().for_each(|receipt| receipt.handled());
-                Poll::Ready(Some(entry.event))
+    #[inline]
+    pub(crate) fn poll_one(&mut self, cx: &mut Context<'_>) -> Poll<Result<Event<T>, RecvError>> {
+        let mut taken = None;
+        self.poll_fairly(1, cx, |event| taken = Some(event))
+            .map(|outcome| outcome.and_then(|()| taken.ok_or(RecvError::Empty)))
+    }
+
+    #[inline]
+    fn poll_fairly(
+        &mut self,
+        limit: usize,
+        cx: &mut Context<'_>,
+        mut give: impl FnMut(Event<T>),
+    ) -> Poll<Result<(), RecvError>> {
+        self.ready_polls += 1;
+        if self.ready_polls < POLLS_BETWEEN_YIELDS {
+            // Only a poll that finds nothing pays for a waker.
+            match self
+                .take(limit, None, &mut give)
+                .or_else(|_| self.take(limit, Some(cx.waker().clone()), give))
+            {
+                Err(RecvError::Empty) => {}
+                outcome => return Poll::Ready(outcome),
             }
-            None if has_ended => Poll::Ready(None),
-            None => Poll::Pending,
+        } else {
+            cx.waker().wake_by_ref();
+        }
+        self.ready_polls = 0;
+        Poll::Pending
+    }
+
+    /// Gives at least one event, or leaves `waker` to be woken when there is one.
+    #[inline]
+    fn take(
+        &mut self,
+        limit: usize,
+        mut waker: Option<Waker>,
+        mut give: impl FnMut(Event<T>),
+    ) -> Result<(), RecvError> {
+        let Self { subscriber, job, outbox, .. } = self;
+        loop {
+            let (mut state, step) =
+                subscriber.next_step(subscriber.state.lock(), job, limit, outbox);
+            let mailbox = &mut state.mailbox;
+            let found_none = matches!(step, Step::Stop);
+            mailbox.wanted = Some(if found_none && waker.is_some() { limit } else { 0 });
+            if matches!(step, Step::Call) {
+                mailbox.hand_out(job, &subscriber.rules);
+            }
+            let end = if mailbox.overflowed { RecvError::Overflowed } else { RecvError::Closed };
+            let why_none = if mailbox.has_ended() { end } else { RecvError::Empty };
+            if let (true, Some(_), Handler::Stream(reader)) =
+                (found_none, &waker, &mut state.handler)
+            {
+                std::mem::swap(reader, &mut waker);
+            }
+            subscriber.settle(state, outbox, None);
+            match step {
+                Step::Stop => return Err(why_none),
+                Step::Call => {
+                    for entry in job.drain() {
+                        entry.ticket.receipts.into_iter().for_each(|receipt| receipt.handled());
+                        give(entry.event);
+                    }
+                    return Ok(());
+                }
+                Step::Slice(segment) => {
+                    let given =
+                        segment.events().filter_map(Entry::copy_event).map(&mut give).count();
+                    if given < segment.len() {
+                        subscriber.change(|state, _| {
+                            state.mailbox.count_uncopyable(segment.len() - given)
+                        });
+                    }
+                    if given > 0 {
+                        return Ok(());
+                    }
+                }
+            }
         }
     }
 }
@@ -115,7 +213,7 @@ impl<T: Payload> futures_core::Stream for EventStream<T> {
     type Item = Event<T>;
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Event<T>>> {
-        self.get_mut().poll_event(Some(cx.waker()))
+        self.get_mut().poll_one(cx).map(Result::ok)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The shell around a mailbox: its lock, and all that must follow a change of its state.
 
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::any::TypeId;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Weak};
 use std::task::{Wake, Waker};
 use std::time::Instant;
@@ -8,34 +9,53 @@ use std::time::Instant;
 use smallvec::SmallVec;
 use smol_str::SmolStr;
 
-use super::Overflow;
 use super::blocking::BlockingHandler;
 use super::future::AsyncHandler;
+use super::lifecycle::{Departure, Home, Leaving};
 use super::mailbox::{Mailbox, Outbox, Phase, SliceControl};
 use super::rules::Rules;
+use super::{AnySubscriber, Discard, Overflow};
 use crate::bus::{Core, Spawner};
+use crate::clock::{Clock, Timer};
 use crate::context::Caller;
 use crate::event::{EventRef, Payload};
-use crate::lane::Lane;
-use crate::pool::{Pool, TaskRef, Timer};
+use crate::lane::{Gate, Window};
+use crate::pool::{Pool, TaskRef};
 use crate::sync::{Mutex, MutexGuard};
 use crate::wait::WaitList;
 
-pub(super) type Filter<T> = Box<dyn Fn(EventRef<'_, T>) -> bool + Send + Sync>;
-pub(super) type MergeFn<T> = Box<dyn Fn(&T, &T) -> T + Send + Sync>;
+type Filter<T> = Box<dyn Fn(EventRef<'_, T>) -> bool + Send + Sync>;
+type MergeFn<T> = Box<dyn Fn(&T, &T) -> T + Send + Sync>;
+type Hook<T> = Box<dyn Fn(EventRef<'_, T>, Discard) + Send + Sync>;
+
+/// The user's code, other than the handler.
+pub(super) struct Callbacks<T> {
+    pub(super) filters: Vec<Filter<T>>,
+    pub(super) merge: Option<MergeFn<T>>,
+    pub(super) on_discard: Option<Hook<T>>,
+}
+
+#[derive(Default)]
+pub(super) struct Incidents {
+    pub(super) timeouts: AtomicU32,
+    pub(super) hook_panics: AtomicU32,
+    pub(super) slow_callbacks: AtomicU32,
+}
 
 pub(crate) struct Subscriber<T> {
     pub(super) state: Mutex<State<T>>,
     pub(super) control: SliceControl,
-    /// The lane positions between which events are its own. Written under the lane's lock.
-    pub(super) window: [AtomicU64; 2],
+    pub(super) window: Window,
     pub(super) rules: Rules,
-    pub(super) filters: Box<[Filter<T>]>,
-    pub(super) merge: Option<MergeFn<T>>,
+    pub(super) callbacks: Option<Box<Callbacks<T>>>,
     pub(super) launch: Launch,
-    pub(super) pool: Arc<Pool>,
-    pub(super) lane: Arc<Lane<T>>,
+    /// Set if it has threads of its own.
+    pub(super) own_pool: Option<Arc<Pool>>,
+    pub(super) priority: u8,
+    pub(super) home: Home<T>,
     pub(super) core: Arc<Core>,
+    pub(super) handler_type: Option<TypeId>,
+    pub(super) incidents: Incidents,
     pub(crate) caller: Caller,
     pub(crate) pattern: SmolStr,
     pub(crate) warned_of_type: AtomicBool,
@@ -52,7 +72,7 @@ pub(super) enum Launch {
 pub(super) enum Handler<T> {
     /// One for each runner that is not running now.
     Blocking(SmallVec<[Box<dyn BlockingHandler<T>>; 1]>),
-    Async(AsyncHandler<T>),
+    Async(Arc<dyn AsyncHandler<T>>),
     /// The waker of a reader that found nothing.
     Stream(Option<Waker>),
     Dropped,
@@ -61,36 +81,61 @@ pub(super) enum Handler<T> {
 pub(super) struct State<T> {
     pub(super) mailbox: Mailbox<T>,
     pub(super) handler: Handler<T>,
+    /// Events from before this position of the lane passed no counting gate.
+    pub(super) paid_from: u64,
     pub(super) gate_stands: bool,
     pub(super) gate_stalled: bool,
     pub(super) departure: Departure,
-    pub(super) alarm: Option<Box<Timer>>,
+    /// By `Alarm`.
+    pub(super) timers: [Option<Box<Timer>>; 2],
     /// Those who wait for it to be idle, or gone.
     pub(super) waiters: WaitList,
 }
 
-/// How far an ended subscription has got with leaving the bus.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Departure {
-    Present,
-    Unlinked,
-    DroppingHandler,
-    Gone,
+#[derive(Clone, Copy)]
+enum Alarm {
+    /// For the backlog, by the bus's clock.
+    Policy,
+    /// For a call that stands still, by the real one.
+    Watch,
 }
 
-struct Alarm<T>(Weak<Subscriber<T>>);
+struct Ringer<T>(Weak<Subscriber<T>>, Alarm);
 
-impl<T: Payload> Wake for Alarm<T> {
+impl<T: Payload> Wake for Ringer<T> {
     fn wake(self: Arc<Self>) {
         let Some(subscriber) = self.0.upgrade() else { return };
-        subscriber.change(|state, outbox| {
-            state.alarm = None;
-            state.mailbox.on_alarm(Instant::now(), &subscriber.rules, &subscriber.control, outbox);
+        let Subscriber { rules, control, .. } = &*subscriber;
+        let due = subscriber.change(|state, outbox| {
+            state.timers[self.1 as usize] = None;
+            match self.1 {
+                Alarm::Policy => return state.mailbox.on_alarm(rules, outbox),
+                Alarm::Watch => state.mailbox.check_watch(Instant::now(), rules, control, outbox),
+            }
+            Vec::new()
         });
+        if !due.is_empty() {
+            subscriber.remove_dead_letters(&due, true);
+        }
     }
 }
 
 impl<T: Payload> Subscriber<T> {
+    pub(crate) fn gate(&self) -> &Arc<Gate> {
+        &self.rules.gate
+    }
+
+    #[inline]
+    pub(super) fn callbacks(&self) -> Option<&Callbacks<T>> {
+        self.callbacks.as_deref()
+    }
+
+    /// The pool that runs its handler.
+    #[inline]
+    pub(super) fn pool(&self) -> &Arc<Pool> {
+        self.own_pool.as_ref().unwrap_or(&self.rules.clock.pool)
+    }
+
     /// Changes the state under the lock, then does all that follows from it.
     pub(super) fn change<R>(
         self: &Arc<Self>,
@@ -103,7 +148,7 @@ impl<T: Payload> Subscriber<T> {
         result
     }
 
-    /// Brings gate, alarm, waiters and runners in line with the mailbox, and unlocks. Every change
+    /// Brings gate, alarms, waiters and runners in line with the mailbox, and unlocks. Every change
     /// of state ends here, which is why no wake-up can be lost.
     ///
     /// Routing passes `ready`, to queue the runners of many subscriptions at once.
@@ -118,15 +163,28 @@ impl<T: Payload> Subscriber<T> {
             && state.gate_stands == self.wants_gate(&state.mailbox)
             && state.waiters.is_empty();
         let leaving = if is_plain { None } else { self.settle_the_rest(&mut state, outbox) };
-        let hired =
-            if matches!(self.launch, Launch::Never) { 0 } else { state.mailbox.hire(&self.rules) };
+        let State { mailbox, handler, .. } = &mut *state;
+        let mut hired = 0;
+        match handler {
+            Handler::Stream(reader) => {
+                outbox.wakers.extend(reader.take_if(|_| mailbox.startable(&self.rules) > 0))
+            }
+            _ => hired = mailbox.hire(&self.rules),
+        }
         drop(state);
+        // Ahead of new calls, so that a hook hears of an event before the handler gets a later one.
+        if !outbox.is_empty() {
+            self.flush(outbox);
+        }
         match (&self.launch, ready) {
             _ if hired == 0 => {}
-            (Launch::Pool, Some(ready)) if hired == 1 => ready.push(self.clone()),
+            (Launch::Pool, Some(ready))
+                if hired == 1 && self.priority == 0 && self.own_pool.is_none() =>
+            {
+                ready.push(self.clone())
+            }
             _ => self.start_runners(hired),
         }
-        outbox.flush();
         if let Some(leaving) = leaving {
             self.leave(*leaving);
         }
@@ -134,10 +192,13 @@ impl<T: Payload> Subscriber<T> {
 
     #[inline]
     fn wants_gate(&self, mailbox: &Mailbox<T>) -> bool {
-        let is_full = mailbox.counts.queued >= self.rules.capacity as u64;
-        let holds_publishers =
-            self.rules.gate_counts || is_full && self.rules.overflow == Overflow::Wait;
-        holds_publishers && mailbox.phase == Phase::Live
+        let holds_when_full = match self.rules.overflow {
+            Overflow::Wait => true,
+            Overflow::DeadLetter => mailbox.is_full_of_dead(&self.rules),
+            _ => false,
+        };
+        (self.rules.gate_counts() || holds_when_full && mailbox.is_full(&self.rules))
+            && mailbox.phase == Phase::Live
     }
 
     #[inline(never)]
@@ -145,48 +206,64 @@ impl<T: Payload> Subscriber<T> {
         self: &Arc<Self>,
         state: &mut State<T>,
         outbox: &mut Outbox<T>,
-    ) -> Option<Box<super::lifecycle::Leaving<T>>> {
+    ) -> Option<Box<Leaving<T>>> {
         let (rules, mailbox) = (&self.rules, &mut state.mailbox);
-        let is_paused = mailbox.is_paused(rules);
         // Nobody can empty the dead letters of a subscription that is closing: its handle is gone.
-        if mailbox.phase == Phase::Sealed && (mailbox.is_empty() || is_paused) {
+        if mailbox.phase == Phase::Sealed && (mailbox.is_empty() || mailbox.needs_a_person(rules)) {
             mailbox.end(outbox);
         }
         if mailbox.wants_interrupt() {
             self.control.interrupt();
         }
-        if std::mem::replace(&mut state.gate_stalled, is_paused) != is_paused {
-            rules.gate.set_stalled(is_paused, &mut outbox.wakers);
+        if state.gate_stalled != mailbox.is_paused(rules) {
+            state.gate_stalled = !state.gate_stalled;
+            rules.gate.set_stalled(state.gate_stalled, &mut outbox.wakers);
         }
         if state.gate_stands != self.wants_gate(mailbox) {
             state.gate_stands = !state.gate_stands;
-            self.lane.at_position(|_, tolls| match state.gate_stands {
-                true => tolls.add(&self.pattern, &rules.gate),
-                false => tolls.remove(&self.pattern, &rules.gate, &mut outbox.wakers),
-            });
+            self.place_gate(state.gate_stands, |_| {});
+            rules.gate.wake_waiters(&mut outbox.wakers);
         }
-        if let Some(due) = mailbox.next_alarm(Instant::now, rules, &self.control)
-            && state.alarm.as_ref().is_none_or(|alarm| due < alarm.due())
+        if !state.waiters.is_empty()
+            && (mailbox.is_at_rest() || matches!(self.launch, Launch::Never))
         {
-            let alarm = Waker::from(Arc::new(Alarm(Arc::downgrade(self))));
-            state.alarm = Some(Box::new(self.pool.set_timer(due, alarm)));
-        }
-        if let Handler::Stream(reader) = &mut state.handler
-            && (mailbox.startable(rules) > 0 || mailbox.phase == Phase::Ended)
-        {
-            outbox.wakers.extend(reader.take());
-        }
-        if !state.waiters.is_empty() && mailbox.is_empty() {
             state.waiters.take_all(&mut outbox.wakers);
         }
-        (mailbox.phase == Phase::Ended).then(|| state.begin_leaving()).flatten()
+        if mailbox.has_ended() {
+            return state.begin_leaving(outbox);
+        }
+        if let Some(due) = mailbox.next_alarm(rules) {
+            self.set_alarm(Alarm::Policy, due, &mut state.timers, Clock::clone);
+        }
+        if let Some(due) = mailbox.keep_watch(Instant::now, rules, &self.control) {
+            self.set_alarm(Alarm::Watch, due, &mut state.timers, Clock::real);
+        }
+        None
+    }
+
+    /// An alarm that rings early does no harm, so one that is set is only ever moved forward.
+    #[inline]
+    fn set_alarm(
+        self: &Arc<Self>,
+        alarm: Alarm,
+        due: Instant,
+        timers: &mut [Option<Box<Timer>>; 2],
+        clock: fn(&Clock) -> Clock,
+    ) {
+        let timer = &mut timers[alarm as usize];
+        if timer.as_ref().is_none_or(|timer| due < timer.due) {
+            let ringer = Waker::from(Arc::new(Ringer(Arc::downgrade(self), alarm)));
+            *timer = Some(Box::new(clock(&self.rules.clock).set_timer(due, ringer)));
+        }
     }
 
     fn start_runners(self: &Arc<Self>, count: u32) {
         match &self.launch {
-            Launch::Pool => {
-                self.pool.push_all((0..count).map(|_| self.clone() as TaskRef), usize::MAX)
-            }
+            Launch::Pool => self.pool().push_all(
+                (0..count).map(|_| self.clone() as TaskRef),
+                self.priority,
+                usize::MAX,
+            ),
             Launch::Future(spawn) => (0..count).for_each(|_| self.spawn_runner(spawn)),
             Launch::Never => {}
         }

@@ -140,7 +140,7 @@ fn a_payload_that_panics_when_cloned_or_dropped_stops_nothing() {
         }
     }
     let bus = Bus::new();
-    let mut stream = bus.subscribe::<Nasty>("t").buffer(1, Overflow::Wait).stream().unwrap();
+    let mut stream = bus.subscribe::<Nasty>("t").buffer(2, Overflow::Wait).stream().unwrap();
     bus.publish_blocking("t", Nasty(1)).unwrap();
     for number in [2, 3] {
         bus.publish_blocking("t", Nasty(number)).unwrap();

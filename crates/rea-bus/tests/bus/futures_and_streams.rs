@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use futures::StreamExt;
 use futures::executor::block_on;
-use rea_bus::{Bus, Overflow, TryRecvError};
+use rea_bus::{Bus, Overflow, RecvError};
 use tokio::sync::Barrier;
 
 use crate::support::*;
@@ -77,7 +77,7 @@ fn a_panicking_future_becomes_a_dead_letter() {
 fn a_closed_stream_gives_out_what_came_before_and_then_ends() {
     let bus = Bus::new();
     let mut stream = bus.subscribe::<u32>("t").stream().unwrap();
-    assert_eq!(stream.try_recv().unwrap_err(), TryRecvError::Empty);
+    assert_eq!(stream.try_recv().unwrap_err(), RecvError::Empty);
     publish_all(&bus, "t", 1..=3);
     stream.close();
     publish_all(&bus, "t", 4..=5);
@@ -85,5 +85,5 @@ fn a_closed_stream_gives_out_what_came_before_and_then_ends() {
         block_on((&mut stream).map(|event| event.into_payload()).collect::<Vec<_>>()),
         [1, 2, 3]
     );
-    assert_eq!(stream.try_recv().unwrap_err(), TryRecvError::Closed);
+    assert_eq!(stream.try_recv().unwrap_err(), RecvError::Closed);
 }

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::event::{Event, EventRef, Payload};
+use crate::event::{Event, EventRef, Payload, TraceContext};
 use crate::publish::Receipt;
 use crate::subscription::Failure;
 use crate::sync::shielded;
@@ -15,22 +15,41 @@ pub(in crate::subscription) struct Entry<T> {
 #[derive(Default)]
 pub(in crate::subscription) struct Ticket {
     pub attempts: u32,
-    /// How many publishes it stands for at the gate: several after merging, none when replayed.
+    /// How many publishes it stands for at the gate: several after merging.
     pub credits: u32,
+    pub is_replay: bool,
     pub receipts: SmallVec<[Receipt; 1]>,
     /// Set when a filter panicked: the event becomes a dead letter when its turn comes.
     pub doomed: Option<Box<Failure>>,
 }
 
 impl<T: Payload> Entry<T> {
-    /// Runs the payload's `Clone`. If that panics there is no event to keep, even as a dead letter.
-    pub fn copy(event: EventRef<'_, T>) -> Option<Self> {
-        let topic = event.topic();
-        let copied = shielded(|| event.to_event()).inspect_err(|panic| {
-            tracing::error!(topic, panic, "a payload's Clone panicked, so the event is discarded");
-        });
-        Some(Self { event: copied.ok()?, ticket: Ticket { credits: 1, ..Ticket::default() } })
+    #[inline]
+    pub fn new(event: Event<T>) -> Self {
+        Self { event, ticket: Ticket { credits: 1, ..Ticket::default() } }
     }
+
+    #[inline]
+    pub fn copy(event: EventRef<'_, T>) -> Option<Self> {
+        Self::copy_event(event).map(Self::new)
+    }
+
+    /// Runs the payload's `Clone`. If that panics there is no event to keep, even as a dead letter.
+    #[inline]
+    pub fn copy_event(event: EventRef<'_, T>) -> Option<Event<T>> {
+        match shielded(|| event.payload().clone()) {
+            Ok(payload) => Some(Event { header: event.to_header(), payload }),
+            Err(panic) => {
+                report_clone_panic(event.topic(), &panic);
+                None
+            }
+        }
+    }
+}
+
+#[cold]
+fn report_clone_panic(topic: &str, panic: &str) {
+    tracing::error!(topic, panic, "a payload's Clone panicked, so the event is discarded");
 }
 
 /// The events of one handler call. They lie apart from their tickets, to be lent as a slice.
@@ -50,6 +69,14 @@ impl<T> Job<T> {
         self.events.len()
     }
 
+    /// The trace context that all its events have in common.
+    #[inline]
+    pub fn shared_trace(&self) -> Option<TraceContext> {
+        let trace = self.events.first()?.trace()?;
+        self.events.iter().all(|event| event.trace() == Some(trace)).then_some(trace)
+    }
+
+    #[inline]
     pub fn push(&mut self, entry: Entry<T>) {
         self.events.push(entry.event);
         self.tickets.push(entry.ticket);

@@ -72,26 +72,22 @@ impl<T> Inbox<T> {
         self.parcels.push_front(Parcel::Borrowed(segment));
     }
 
-    /// The first parcel, if all are borrowed. Copies may be urgent, so they must be sorted in first.
-    #[inline]
-    fn pop_segment(&mut self) -> Option<Segment<T>> {
-        if self.has_copies {
-            return None;
-        }
-        let Some(Parcel::Borrowed(segment)) = self.parcels.pop_front() else { return None };
-        self.pinned_bytes -= pinned_bytes(&segment);
-        Some(segment)
-    }
-
-    /// The first segment, cut to at most `longest` events.
+    /// Up to `longest` events of the first parcel, if all are borrowed. Copies may be urgent, so
+    /// they must be sorted in first.
     #[inline]
     pub(super) fn pop_up_to(&mut self, longest: usize) -> Option<Segment<T>> {
-        let segment = self.pop_segment()?;
-        if segment.len() <= longest {
-            return Some(segment);
+        let Some(Parcel::Borrowed(first)) = self.parcels.front_mut().filter(|_| !self.has_copies)
+        else {
+            return None;
+        };
+        self.pinned_bytes -= pinned_bytes(first);
+        if first.len() > longest {
+            let front = first.split_off_front(longest);
+            self.pinned_bytes += pinned_bytes(first);
+            return Some(front);
         }
-        self.put_back(segment.part(longest..segment.len()));
-        Some(segment.part(0..longest))
+        let Some(Parcel::Borrowed(whole)) = self.parcels.pop_front() else { return None };
+        Some(whole)
     }
 
     /// As little as will do, so that slices can soon resume.

@@ -6,28 +6,28 @@
 //! backlog came before all of the inbox, and a slice starts only when nothing else is under way.
 
 mod backlog;
+mod dispatch;
 mod entry;
 mod inbox;
 mod outbox;
+mod overflow;
 mod pace;
 mod queue;
 mod slice;
 
-use std::time::Instant;
-
 use super::rules::Rules;
 use crate::event::Payload;
 use crate::lane::Segment;
-use crate::stats::Counts;
+use crate::observe::Counts;
 use backlog::Backlog;
-pub(super) use backlog::Merge;
 pub(super) use entry::{Entry, Job, Ticket};
 use inbox::Inbox;
 pub(super) use inbox::Parcel;
 pub(super) use outbox::{Outbox, Settled};
+pub(super) use overflow::Merge;
 use pace::Pace;
-pub(super) use slice::{Failed, SliceControl, SliceEnd};
 use slice::{Slice, Watch};
+pub(super) use slice::{SliceControl, SliceEnd};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Phase {
@@ -45,6 +45,10 @@ pub(super) struct Mailbox<T> {
     pub(super) pace: Pace,
     /// Batches no longer wait to fill up.
     pub(super) hurried: bool,
+    /// `Overflow::Fail` has sealed it.
+    pub(super) overflowed: bool,
+    /// For a stream: how many events its reader is waiting for.
+    pub(super) wanted: Option<usize>,
     /// Runners that are queued or running.
     pub(super) runners: u32,
     /// Runners that are inside the handler.
@@ -64,18 +68,22 @@ pub(super) enum Step<T> {
     Slice(Segment<T>),
     /// Call the handler with the job that `next` filled.
     Call,
-    /// Copy these to the backlog, through `spilled`.
-    Spill(Vec<Parcel<T>>),
     Stop,
 }
 
 impl<T: Payload> Mailbox<T> {
-    pub(super) fn new(rules: &Rules) -> Self {
+    pub(super) fn new(rules: &Rules, is_stream: bool) -> Self {
+        let mut pace = Pace::default();
+        if !rules.is_serial() {
+            // A subscription that asked for concurrency gets it until its calls prove quick.
+            pace.doubt();
+        }
         Self {
             counts: Counts::default(),
             phase: Phase::Live,
-            // A subscription that asked for concurrency gets it until its calls prove quick.
-            pace: if rules.is_serial() { Pace::QUICK } else { Pace::UNKNOWN },
+            pace,
+            overflowed: false,
+            wanted: is_stream.then_some(0),
             hurried: false,
             runners: 0,
             busy: 0,
@@ -106,6 +114,28 @@ impl<T: Payload> Mailbox<T> {
         self.phase == Phase::Ended
     }
 
+    #[inline]
+    pub(super) fn is_full(&self, rules: &Rules) -> bool {
+        self.counts.queued >= rules.capacity() as u64
+    }
+
+    /// Whether it is paused until someone clears its dead letters.
+    pub(super) fn needs_a_person(&self, rules: &Rules) -> bool {
+        self.is_full_of_dead(rules) && rules.policies().redeliver_after.is_none()
+    }
+
+    /// Whether nothing can leave its buffer while this many of its calls stand still.
+    pub(super) fn is_stuck(&self, waiting_calls: usize, rules: &Rules) -> bool {
+        let could_start = self.slice.is_running()
+            || !self.inbox.is_empty()
+            || self
+                .backlog
+                .as_ref()
+                .is_some_and(|b| b.queue.ready_len() + b.due.len() + b.retrying.len() > 0);
+        let all_wait = self.busy > 0 && self.busy as usize <= waiting_calls && !self.frozen;
+        all_wait && (self.busy == rules.concurrency || !could_start)
+    }
+
     /// Whether no thread holds any of its events.
     pub(super) fn is_at_rest(&self) -> bool {
         self.busy == 0 && !self.frozen
@@ -129,10 +159,14 @@ impl<T: Payload> Mailbox<T> {
         rules: &Rules,
         outbox: &mut Outbox<T>,
     ) -> Vec<Merge<T>> {
+        if self.overflowed {
+            outbox.settled.push(Settled::Spent(Parcel::Copied(entries)));
+            return Vec::new();
+        }
         self.accept(entries.len());
         let earlier_ones_are_elsewhere =
             !self.inbox.is_empty() || self.slice.is_running() || self.frozen;
-        if rules.borrows && earlier_ones_are_elsewhere && self.phase != Phase::Ended {
+        if earlier_ones_are_elsewhere && !self.has_ended() {
             self.inbox.push_copies(entries);
             return Vec::new();
         }
@@ -160,7 +194,7 @@ impl<T: Payload> Mailbox<T> {
     ) {
         self.frozen = false;
         self.count_discarded(lost);
-        rules.gate.release(None, lost, &mut outbox.wakers);
+        rules.release(None, lost, &mut outbox.wakers);
         self.admit(entries, rules, outbox);
     }
 
@@ -183,7 +217,11 @@ impl<T: Payload> Mailbox<T> {
 
     #[inline]
     fn is_held(&self, rules: &Rules) -> bool {
-        self.frozen || self.is_paused(rules)
+        self.frozen
+            || self
+                .backlog
+                .as_ref()
+                .is_some_and(|b| b.is_full_of_dead(rules) || b.circuit.allowance() == 0)
     }
 
     /// How many calls could start now, given the runners.
@@ -209,68 +247,60 @@ impl<T: Payload> Mailbox<T> {
         hired
     }
 
+    /// Takes a slice of up to `longest` events, or fills `job`. An error is for the caller to copy
+    /// to the backlog first, through `spilled`.
     #[inline]
     pub(super) fn next(
         &mut self,
         job: &mut Job<T>,
+        longest: usize,
         rules: &Rules,
         control: &SliceControl,
         outbox: &mut Outbox<T>,
-    ) -> Step<T> {
+    ) -> Result<Step<T>, Vec<Parcel<T>>> {
         if self.is_held(rules) || self.busy >= self.max_runners(rules) {
-            return Step::Stop;
+            return Ok(Step::Stop);
         }
+        let is_stream = self.wanted.is_some();
         if !self.inbox.is_empty() {
-            let nothing_is_ahead = self.counts.in_flight == 0 && self.backlog_len() == 0;
-            if nothing_is_ahead
-                && self.runs_alone(rules)
-                && let Some(segment) = self.inbox.pop_up_to(rules.longest_slice())
-            {
-                return Step::Slice(self.begin_slice(segment, rules, control, outbox));
+            if self.counts.in_flight == 0 && self.backlog_is_clear() && self.runs_alone(rules) {
+                if is_stream && let Some(segment) = self.inbox.pop_up_to(longest) {
+                    // A stream's events are handled by being given out.
+                    self.counts.queued -= segment.len() as u64;
+                    self.counts.handled += segment.len() as u64;
+                    rules.release(None, segment.len(), &mut outbox.wakers);
+                    return Ok(Step::Slice(segment));
+                }
+                if let Some(segment) = self.inbox.pop_up_to(longest.min(rules.longest_slice())) {
+                    return Ok(Step::Slice(self.begin_slice(segment, rules, control, outbox)));
+                }
             }
             if self.inbox.has_copies() || self.startable_from_backlog(rules) == 0 {
                 self.frozen = true;
-                return Step::Spill(self.inbox.take_for_backlog());
+                return Err(self.inbox.take_for_backlog());
             }
         }
-        if self.backlog.is_some() && self.take(job, rules.batching.max_events, rules, outbox) {
-            return Step::Call;
-        }
-        Step::Stop
+        let size = if is_stream { longest } else { rules.batching.max_events };
+        Ok(if self.backlog.is_some() && self.take(job, size, rules, outbox) {
+            Step::Call
+        } else {
+            Step::Stop
+        })
     }
 
-    /// When `on_alarm` is next needed. `now` is called only if a new wait begins.
-    #[inline]
-    pub(super) fn next_alarm(
-        &mut self,
-        now: impl Fn() -> Instant,
-        rules: &Rules,
-        control: &SliceControl,
-    ) -> Option<Instant> {
-        let watch = self.keep_watch(&now, rules, control);
-        watch.into_iter().chain(self.backlog_alarm(&now, rules)).min()
-    }
-
-    pub(super) fn on_alarm(
-        &mut self,
-        now: Instant,
-        rules: &Rules,
-        control: &SliceControl,
-        outbox: &mut Outbox<T>,
-    ) {
-        if let Some(backlog) = &mut self.backlog {
-            backlog.on_alarm(now);
-        }
-        self.check_watch(now, rules, control, outbox);
+    /// Corrects the counts for events of a stream's slice that could not be given out after all.
+    pub(super) fn count_uncopyable(&mut self, events: usize) {
+        self.counts.handled -= events as u64;
+        self.counts.discarded += events as u64;
     }
 
     /// Discards all that waits. Calls under way settle their own events when they return.
     pub(super) fn end(&mut self, outbox: &mut Outbox<T>) {
         self.phase = Phase::Ended;
+        self.discard_backlog(outbox);
         for parcel in self.inbox.take_all() {
             self.count_discarded(parcel.len());
-            outbox.settled.push(Settled::Spent(parcel));
+            outbox.settled.push(Settled::Abandoned(parcel));
         }
-        self.discard_backlog(outbox);
     }
 }

@@ -185,6 +185,20 @@ impl<T> Queue<T> {
         slot.entry
     }
 
+    /// Takes the ready entry that has waited `nth` longest, whatever its priority, and holds its key.
+    pub(super) fn pop_nth_ready(&mut self, nth: usize) -> Option<Entry<T>> {
+        if !self.plain.is_empty() {
+            return self.plain.remove(nth);
+        }
+        let by_age = std::iter::successors(self.oldest, |id| self.slots[*id as usize].newer);
+        let id = by_age.filter(|id| self.slots[*id as usize].is_ready).nth(nth)?;
+        self.remove(id).entry
+    }
+
+    pub(super) fn oldest(&self) -> Option<&Entry<T>> {
+        self.plain.front().or_else(|| self.slots[self.oldest? as usize].entry.as_ref())
+    }
+
     /// Takes the entry that has waited longest, ready or not, without holding its key.
     pub(super) fn pop_oldest(&mut self) -> Option<Entry<T>> {
         if let Some(entry) = self.plain.pop_front() {
@@ -254,8 +268,10 @@ impl<T> Queue<T> {
         }
     }
 
-    /// All but those that are checked out.
+    /// In the order of arrival, all but those that are checked out.
     pub(super) fn into_entries(self) -> impl Iterator<Item = Entry<T>> {
-        self.plain.into_iter().chain(self.slots.into_iter().filter_map(|(_, slot)| slot.entry))
+        let mut slots: Vec<_> = self.slots.into_iter().map(|(_, slot)| slot).collect();
+        slots.sort_unstable_by_key(|slot| slot.arrival);
+        self.plain.into_iter().chain(slots.into_iter().filter_map(|slot| slot.entry))
     }
 }

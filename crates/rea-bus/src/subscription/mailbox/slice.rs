@@ -3,15 +3,15 @@
 //! With a concurrency above 1, a call that suddenly blocks must not hold up the other keys in its
 //! slice. So such slices are watched, and if one stands still its rest is taken back.
 
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use super::{Entry, Mailbox, Outbox, Parcel, Phase, Settled};
 use crate::event::{Key, Payload};
 use crate::lane::Segment;
-use crate::stats::Counts;
+use crate::observe::Counts;
 use crate::subscription::Failure;
 use crate::subscription::rules::Rules;
+use crate::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(1);
 /// Past any real count of started events.
@@ -36,6 +36,10 @@ impl SliceControl {
             self.started.store(started as u32 + 1, Relaxed);
             true
         }
+    }
+
+    pub fn started(&self) -> usize {
+        self.started.load(Relaxed) as usize
     }
 
     pub fn interrupt(&self) {
@@ -66,15 +70,23 @@ pub(super) struct Watch {
 /// How a slice ended. All that it started were handled, but for the last if that `failed`.
 pub(in crate::subscription) struct SliceEnd<T> {
     pub started: usize,
-    pub rest: Option<Segment<T>>,
-    pub failed: Option<Box<Failed<T>>>,
+    rest: Option<Segment<T>>,
+    /// The entry is missing if the event could not be copied.
+    failed: Option<Box<(Option<Entry<T>>, Failure)>>,
 }
 
-pub(in crate::subscription) struct Failed<T> {
-    /// Missing if the event could not be copied.
-    pub entry: Option<Entry<T>>,
-    pub failure: Failure,
-    pub at: Instant,
+impl<T: Payload> SliceEnd<T> {
+    /// Call it under no lock: it may copy a payload, and drop a batch of them.
+    #[inline]
+    pub fn new(segment: Segment<T>, started: usize, outcome: Result<(), Failure>) -> Self {
+        Self {
+            started,
+            rest: (started < segment.len()).then(|| segment.part(started..segment.len())),
+            failed: outcome
+                .err()
+                .map(|failure| Box::new((Entry::copy(segment.event(started - 1)), failure))),
+        }
+    }
 }
 
 impl<T: Payload> Mailbox<T> {
@@ -87,9 +99,7 @@ impl<T: Payload> Mailbox<T> {
         control: &SliceControl,
         outbox: &mut Outbox<T>,
     ) -> Segment<T> {
-        if rules.gate_counts {
-            rules.gate.release(None, 1, &mut outbox.wakers);
-        }
+        rules.release(None, 1, &mut outbox.wakers);
         self.counts.queued -= 1;
         self.counts.in_flight += 1;
         self.busy += 1;
@@ -126,21 +136,26 @@ impl<T: Payload> Mailbox<T> {
         if let Some(rest) = rest {
             self.return_rest(rest, outbox);
         }
+        if started > 1 || failed.is_none() {
+            self.note_success(outbox);
+        }
         match failed.map(|failed| *failed) {
-            Some(Failed { entry: Some(entry), failure, at }) => {
+            Some((Some(entry), failure)) => {
                 if let Some(key) =
                     entry.event.key().filter(|_| held_key.is_none() && !rules.is_serial())
                 {
-                    self.backlog().hold(key.clone());
+                    self.backlog(rules).queue.hold(key.clone());
                 }
-                return self.fail(entry, failure, (at, fastrand::f64()), rules, outbox);
+                let moment = (rules.clock.now(), fastrand::f64());
+                self.note_failure(Some(moment).filter(|_| !failure.is_permanent()), rules, outbox);
+                return self.fail(entry, failure, moment, rules, outbox);
             }
             Some(_) => self.counts.discarded += 1,
             None => self.counts.handled += 1,
         }
         self.counts.in_flight -= 1;
         if let Some(key) = held_key {
-            self.backlog().release(&key);
+            self.backlog(rules).queue.release(&key);
         }
     }
 
@@ -149,15 +164,13 @@ impl<T: Payload> Mailbox<T> {
     fn count_passed(&mut self, started: usize, rules: &Rules, outbox: &mut Outbox<T>) {
         self.counts.queued -= started as u64 - 1;
         self.counts.handled += started as u64 - 1;
-        if rules.gate_counts && started > 1 {
-            rules.gate.release(None, started - 1, &mut outbox.wakers);
-        }
+        rules.release(None, started - 1, &mut outbox.wakers);
     }
 
     fn return_rest(&mut self, rest: Segment<T>, outbox: &mut Outbox<T>) {
         if self.phase == Phase::Ended {
             self.count_discarded(rest.len());
-            outbox.settled.push(Settled::Spent(Parcel::Borrowed(rest)));
+            outbox.settled.push(Settled::Abandoned(Parcel::Borrowed(rest)));
         } else {
             self.inbox.put_back(rest);
         }
@@ -185,7 +198,8 @@ impl<T: Payload> Mailbox<T> {
         (handled + dead_lettered + retried, control.started.load(Relaxed))
     }
 
-    pub(super) fn keep_watch(
+    #[inline]
+    pub(in crate::subscription) fn keep_watch(
         &mut self,
         now: impl Fn() -> Instant,
         rules: &Rules,
@@ -198,7 +212,7 @@ impl<T: Payload> Mailbox<T> {
         self.watch.as_ref().map(|watch| watch.due)
     }
 
-    pub(super) fn check_watch(
+    pub(in crate::subscription) fn check_watch(
         &mut self,
         now: Instant,
         rules: &Rules,
@@ -215,7 +229,7 @@ impl<T: Payload> Mailbox<T> {
         let started = control.started.swap(TAKEN_BACK, Relaxed) as usize;
         let key = segment.event(started - 1).key();
         if let Some(key) = &key {
-            self.backlog().hold(key.clone());
+            self.backlog(rules).queue.hold(key.clone());
         }
         self.slice = Slice::TakenBack(key.map(Box::new));
         self.count_passed(started, rules, outbox);

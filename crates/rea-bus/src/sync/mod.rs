@@ -1,6 +1,8 @@
-//! The locks that the bus uses, in one place.
+//! The locks and threads that the bus uses, in one place. In this crate's unit tests they are
+//! shuttle's, so that `models` can run the real code under many schedules.
 //!
-//! Locks are taken in this order only: a subscription's state, a lane's intake, a gate, the pool.
+//! Locks are taken in this order only: the list of waits, a subscription's state, the table of
+//! lanes, a lane's routes or intake, a gate, a clock, the pool.
 //! No user code runs under any of them, and that includes wakers and payloads' `Clone` and `Drop`.
 
 use std::any::Any;
@@ -9,17 +11,30 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::PoisonError;
 use std::time::Duration;
 
-use spin::mutex::{SpinMutex, SpinMutexGuard};
+#[cfg(test)]
+use shuttle as platform;
+#[cfg(not(test))]
+use std as platform;
 
-pub(crate) use std::sync::MutexGuard;
+#[cfg(not(test))]
+pub(crate) use brief::{BriefGuard, BriefLock};
+pub(crate) use platform::sync::{Condvar, MutexGuard, atomic};
+pub(crate) use platform::{thread, thread_local};
+#[cfg(test)]
+pub(crate) use {Mutex as BriefLock, MutexGuard as BriefGuard};
+
+/// How long to spin. A model gains nothing by it, and its steps must not depend on real time.
+pub(crate) const fn spin_for(micros: u64) -> Duration {
+    Duration::from_micros(if cfg!(test) { 0 } else { micros })
+}
 
 /// A mutex without poisoning: no user code runs under it, and a guest must not spread a panic.
 #[derive(Default)]
-pub(crate) struct Mutex<T>(std::sync::Mutex<T>);
+pub(crate) struct Mutex<T>(platform::sync::Mutex<T>);
 
 impl<T> Mutex<T> {
     pub(crate) fn new(value: T) -> Self {
-        Self(std::sync::Mutex::new(value))
+        Self(platform::sync::Mutex::new(value))
     }
 
     #[inline]
@@ -28,39 +43,8 @@ impl<T> Mutex<T> {
     }
 }
 
-/// The lock that every publish takes. Unlocking is a plain store, which saves a quarter of a
-/// publish; the price is that a waiter is not woken, and has to look again.
-pub(crate) struct BriefLock<T>(SpinMutex<T>);
-
-pub(crate) type BriefGuard<'a, T> = SpinMutexGuard<'a, T>;
-
-impl<T> BriefLock<T> {
-    pub(crate) fn new(value: T) -> Self {
-        Self(SpinMutex::new(value))
-    }
-
-    #[inline]
-    pub(crate) fn lock(&self) -> BriefGuard<'_, T> {
-        self.0.try_lock().unwrap_or_else(|| self.lock_contended())
-    }
-
-    /// Ends in sleeping, so that a holder who lost its core gets it back whatever its priority.
-    #[cold]
-    fn lock_contended(&self) -> BriefGuard<'_, T> {
-        let mut round = 0;
-        loop {
-            match round {
-                0..8 => (0..1 << round).for_each(|_| std::hint::spin_loop()),
-                8..12 => std::thread::yield_now(),
-                _ => std::thread::sleep(Duration::from_micros(50)),
-            }
-            if let Some(guard) = self.0.try_lock() {
-                return guard;
-            }
-            round = (round + 1) % 13;
-        }
-    }
-}
+#[cfg(not(test))]
+mod brief;
 
 /// Keeps a value off its neighbours' cache lines. Processors fetch lines in pairs, hence 128.
 #[derive(Default)]

@@ -52,7 +52,11 @@ impl Retry {
     }
 
     /// The wait after that many failed attempts, or `None` to give up. `jitter` is from 0 to 1.
-    pub(super) fn wait_after(&self, attempts: u32, jitter: f64) -> Option<Duration> {
+    pub(in crate::subscription) fn wait_after(
+        &self,
+        attempts: u32,
+        jitter: f64,
+    ) -> Option<Duration> {
         if self.retries.is_some_and(|retries| attempts > retries) {
             return None;
         }

@@ -1,0 +1,238 @@
+//! Copied events on their way through the handler: starting, verdicts, retries and dead letters.
+
+use std::time::Instant;
+
+use super::queue::Arrival;
+use super::{Entry, Job, Mailbox, Outbox, Settled};
+use crate::event::{Event, Payload};
+use crate::observe::BreakerState;
+use crate::subscription::rules::Rules;
+use crate::subscription::verdict::Verdicts;
+use crate::subscription::{DeadLetter, Discard, Failure};
+
+/// When a call failed, and the jitter for all its events, so that they are retried together.
+pub(super) type Moment = (Instant, f64);
+
+impl<T: Payload> Mailbox<T> {
+    /// Fills `job` with up to `size` events, and returns whether it got any.
+    #[inline]
+    pub(super) fn take(
+        &mut self,
+        job: &mut Job<T>,
+        size: usize,
+        rules: &Rules,
+        outbox: &mut Outbox<T>,
+    ) -> bool {
+        let too_old = self.expire(rules, outbox);
+        if let Some(bucket) = &mut self.backlog(rules).bucket {
+            bucket.fill(rules.clock.now(), false);
+        }
+        if self.startable_from_backlog(rules) == 0 {
+            return false;
+        }
+        let size = size.min(self.backlog(rules).allowance());
+        let (mut fence, mut has_retries) = (Arrival::MAX, false);
+        while job.len() < size
+            && let Some(mut entry) = self.next_entry(&mut fence, &mut has_retries, rules, outbox)
+        {
+            if let Some(failure) = entry.ticket.doomed.take() {
+                self.land(&entry.event, rules);
+                self.bury(entry, *failure, rules, outbox);
+            } else if too_old.is_some_and(|too_old| entry.event.time() <= too_old) {
+                self.drop_in_flight(entry, Discard::Expired, rules, outbox);
+            } else {
+                job.push(entry);
+            }
+        }
+        if job.len() == 0 {
+            return false;
+        }
+        self.busy += 1;
+        let backlog = self.backlog(rules);
+        backlog.circuit.on_start();
+        backlog.bucket.iter_mut().for_each(|bucket| bucket.spend(job.len()));
+        true
+    }
+
+    /// A retry that is due, or else a new event, which is in flight from here on.
+    #[inline]
+    fn next_entry(
+        &mut self,
+        fence: &mut Arrival,
+        has_retries: &mut bool,
+        rules: &Rules,
+        outbox: &mut Outbox<T>,
+    ) -> Option<Entry<T>> {
+        let backlog = self.backlog(rules);
+        if backlog.is_full_of_dead(rules) {
+            return None;
+        }
+        // In a serial batch, new events must not slip past those whose keys the retried ones hold.
+        let takes_new = backlog.takes_new(rules) && !(*has_retries && rules.is_serial());
+        let mut turn = 0;
+        if !rules.is_serial() {
+            *fence = Arrival::MAX;
+            if backlog.circuit.state() == BreakerState::Probing {
+                let candidates =
+                    backlog.due.len() + if takes_new { backlog.queue.ready_len() } else { 0 };
+                turn = backlog.circuit.probes.checked_rem(candidates)?;
+            }
+        }
+        if let Some(retry) = backlog.due.remove(turn) {
+            *has_retries = true;
+            return Some(retry);
+        }
+        let entry = match turn - backlog.due.len() {
+            _ if !takes_new => None,
+            0 => backlog.queue.pop(fence),
+            nth => backlog.queue.pop_nth_ready(nth),
+        }?;
+        self.counts.queued -= 1;
+        self.counts.in_flight += 1;
+        rules.release(entry.event.key(), entry.ticket.credits as usize, &mut outbox.wakers);
+        Some(entry)
+    }
+
+    /// Ends a stream reader's job: an event counts as handled once it is given out.
+    pub(in crate::subscription) fn hand_out(&mut self, job: &Job<T>, rules: &Rules) {
+        self.end_call();
+        self.counts.handled += job.len() as u64;
+        job.events.iter().for_each(|event| self.land(event, rules));
+    }
+
+    /// Settles a job's events.
+    #[inline]
+    pub(in crate::subscription) fn finish(
+        &mut self,
+        job: &mut Job<T>,
+        verdicts: &Verdicts,
+        rules: &Rules,
+        outbox: &mut Outbox<T>,
+    ) {
+        self.end_call();
+        let (events, mut any_handled, mut any_transient, mut moment) =
+            (job.len(), false, false, None);
+        for (index, entry) in job.drain().enumerate() {
+            match verdicts.of(index, events) {
+                Ok(()) => {
+                    any_handled = true;
+                    self.counts.handled += 1;
+                    self.land(&entry.event, rules);
+                    if std::mem::needs_drop::<T>() || !entry.ticket.receipts.is_empty() {
+                        outbox.settled.push(Settled::Handled(entry));
+                    }
+                }
+                Err(failure) => {
+                    any_transient |= !failure.is_permanent();
+                    let moment =
+                        *moment.get_or_insert_with(|| (rules.clock.now(), fastrand::f64()));
+                    self.fail(entry, failure, moment, rules, outbox);
+                }
+            }
+        }
+        if any_handled {
+            self.note_success(outbox);
+        } else {
+            self.note_failure(moment.filter(|_| any_transient), rules, outbox);
+        }
+    }
+
+    #[inline]
+    pub(super) fn note_success(&mut self, outbox: &mut Outbox<T>) {
+        if self.backlog.as_mut().is_some_and(|backlog| backlog.circuit.on_success()) {
+            outbox.settled.push(Settled::BreakerClosed);
+        }
+    }
+
+    /// `moment` is missing if the failure was permanent.
+    pub(super) fn note_failure(
+        &mut self,
+        moment: Option<Moment>,
+        rules: &Rules,
+        outbox: &mut Outbox<T>,
+    ) {
+        let circuit = &mut self.backlog(rules).circuit;
+        match moment {
+            None => circuit.on_no_news(),
+            Some((now, _)) => outbox.settled.extend(
+                circuit
+                    .on_failure(now, &rules.policies().breaker)
+                    .then_some(Settled::BreakerOpened),
+            ),
+        }
+    }
+
+    /// The event is in flight no more.
+    #[inline]
+    fn land(&mut self, event: &Event<T>, rules: &Rules) {
+        self.counts.in_flight -= 1;
+        if let Some(key) = event.key() {
+            self.backlog(rules).queue.release(key);
+        }
+    }
+
+    fn drop_in_flight(
+        &mut self,
+        entry: Entry<T>,
+        reason: Discard,
+        rules: &Rules,
+        outbox: &mut Outbox<T>,
+    ) {
+        self.counts.discarded += 1;
+        self.land(&entry.event, rules);
+        outbox.settled.push(Settled::Discarded(entry, reason));
+    }
+
+    pub(super) fn fail(
+        &mut self,
+        mut entry: Entry<T>,
+        failure: Failure,
+        (now, jitter): Moment,
+        rules: &Rules,
+        outbox: &mut Outbox<T>,
+    ) {
+        entry.ticket.attempts = entry.ticket.attempts.saturating_add(1);
+        match rules
+            .policies()
+            .retry
+            .wait_after(entry.ticket.attempts, jitter)
+            .filter(|_| !failure.is_permanent())
+        {
+            None => {
+                self.land(&entry.event, rules);
+                self.bury(entry, failure, rules, outbox);
+            }
+            Some(_) if self.has_ended() => {
+                self.drop_in_flight(entry, Discard::Unsubscribed, rules, outbox)
+            }
+            Some(wait) => {
+                self.counts.retried += 1;
+                let place = (now + wait, self.counts.retried);
+                self.backlog(rules).retrying.insert(place, entry);
+            }
+        }
+    }
+
+    /// The event is counted as neither queued nor in flight.
+    pub(super) fn bury(
+        &mut self,
+        entry: Entry<T>,
+        failure: Failure,
+        rules: &Rules,
+        outbox: &mut Outbox<T>,
+    ) {
+        self.counts.dead_lettered += 1;
+        let (policies, dead) = (rules.policies(), &mut self.backlog(rules).dead);
+        let letter =
+            DeadLetter::new(rules.name.clone(), entry.event, failure, entry.ticket.attempts);
+        let redelivery =
+            policies.redeliver_after.and_then(|wait| rules.clock.now().checked_add(wait));
+        dead.insert(letter.number(), (letter.clone(), redelivery));
+        outbox.settled.push(Settled::Buried(letter, entry.ticket));
+        if policies.evicts_dead_letters && dead.len() > policies.max_dead_letters {
+            outbox
+                .settled
+                .extend(dead.pop_first().map(|(_, (oldest, _))| Settled::Evicted(oldest)));
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! Letting copied events into the backlog, under the overflow policy.
+
+use foldhash::HashMap;
+
+use super::queue::SlotId;
+use super::{Entry, Mailbox, Outbox, Parcel, Phase, Settled};
+use crate::event::Payload;
+use crate::subscription::rules::Rules;
+use crate::subscription::{Discard, Failure, Overflow};
+
+/// A waiting event, taken out of the queue, and the newer ones with its key.
+pub(in crate::subscription) struct Merge<T> {
+    slot: SlotId,
+    pub kept: Entry<T>,
+    pub newer: Vec<Entry<T>>,
+}
+
+impl<T: Payload> Mailbox<T> {
+    /// With no buffer, there is room only for what someone is waiting to take.
+    fn room(&self, rules: &Rules) -> usize {
+        match rules.capacity() {
+            0 => self
+                .wanted
+                .unwrap_or((rules.concurrency - self.busy) as usize * rules.batching.max_events),
+            capacity => capacity,
+        }
+    }
+
+    /// The events are already counted as queued. Hand the merges back through `merged`.
+    pub(super) fn admit(
+        &mut self,
+        entries: Vec<Entry<T>>,
+        rules: &Rules,
+        outbox: &mut Outbox<T>,
+    ) -> Vec<Merge<T>> {
+        self.expire(rules, outbox);
+        let (room, tracks_keys) = (self.room(rules), rules.tracks_keys());
+        let mut newer = HashMap::<SlotId, Vec<Entry<T>>>::default();
+        let mut entries = entries.into_iter();
+        while self.phase != Phase::Ended
+            && let Some(entry) = entries.next()
+        {
+            let queue = &mut self.backlog(rules).queue;
+            // A replay was asked for by name, so no policy loses it or merges it away.
+            let policy = if entry.ticket.is_replay { Overflow::Wait } else { rules.overflow };
+            let key = entry.event.key().filter(|_| policy == Overflow::LatestPerKey);
+            if let Some(waiting) = key.and_then(|key| queue.last_with(key)) {
+                newer.entry(waiting).or_default().push(entry);
+                self.count_discarded(1);
+                continue;
+            }
+            match policy {
+                _ if queue.len() < room => queue.push(entry, tracks_keys),
+                Overflow::Wait | Overflow::LatestPerKey => queue.push(entry, tracks_keys),
+                Overflow::DropOldest => {
+                    queue.push(entry, tracks_keys);
+                    self.discard_oldest(Discard::Overflow, rules, outbox);
+                }
+                Overflow::DeadLetter => {
+                    self.counts.queued -= 1;
+                    self.bury(entry, Failure::permanent("its buffer was full"), rules, outbox);
+                }
+                Overflow::DropNewest | Overflow::Fail => {
+                    self.count_discarded(1);
+                    outbox.settled.push(Settled::Discarded(entry, Discard::Overflow));
+                    if policy == Overflow::Fail {
+                        self.fail_by_overflow(entries.by_ref().collect(), outbox);
+                    }
+                }
+            }
+        }
+        if entries.len() > 0 {
+            self.count_discarded(entries.len());
+            outbox.settled.push(Settled::Abandoned(Parcel::Copied(entries.collect())));
+        }
+        let queue = &mut self.backlog(rules).queue;
+        let merge = |(slot, newer)| Some(Merge { slot, kept: queue.check_out(slot)?, newer });
+        let merges: Vec<_> = newer.into_iter().filter_map(merge).collect();
+        self.frozen |= !merges.is_empty();
+        merges
+    }
+
+    /// The `later` events are as if published after a close.
+    fn fail_by_overflow(&mut self, later: Vec<Entry<T>>, outbox: &mut Outbox<T>) {
+        (self.phase, self.hurried, self.overflowed) = (Phase::Sealed, true, true);
+        self.counts.accepted -= later.len() as u64;
+        self.counts.queued -= later.len() as u64;
+        outbox.settled.extend([Settled::Spent(Parcel::Copied(later)), Settled::Overflowed]);
+    }
+
+    /// Returns more merges, if other events came in meanwhile.
+    pub(in crate::subscription) fn merged(
+        &mut self,
+        merges: Vec<Merge<T>>,
+        rules: &Rules,
+        outbox: &mut Outbox<T>,
+    ) -> Vec<Merge<T>> {
+        self.frozen = false;
+        for Merge { slot, kept, .. } in merges {
+            if self.has_ended() {
+                // With the rest of the queue, it has been counted as discarded.
+                outbox.settled.push(Settled::Discarded(kept, Discard::Unsubscribed));
+            } else {
+                self.backlog(rules).queue.check_in(slot, kept);
+            }
+        }
+        let copies = self.inbox.take_all().into_iter().flat_map(|parcel| match parcel {
+            Parcel::Copied(entries) => entries,
+            Parcel::Borrowed(_) => unreachable!("a subscription that merges never borrows"),
+        });
+        self.admit(copies.collect(), rules, outbox)
+    }
+
+    /// After the capacity was lowered. The other policies keep what they have, and take no more.
+    pub(in crate::subscription) fn trim(&mut self, rules: &Rules, outbox: &mut Outbox<T>) {
+        while rules.overflow == Overflow::DropOldest
+            && self.backlog(rules).queue.len() > rules.capacity()
+        {
+            self.discard_oldest(Discard::Overflow, rules, outbox);
+        }
+    }
+}
