@@ -47,14 +47,16 @@ struct Handled {
 }
 
 impl Log {
-    /// Gives a topic's records to `destination`, as they come and for ever.
+    /// Gives a topic's records to `destination`, as they come. Once `stop` is ready it settles and
+    /// acknowledges what is handled by then, and returns.
     ///
-    /// It ends only on an error, which an event that is not handled is. Cancelling loses nothing.
+    /// An event that is not handled is an error. Cancelling loses nothing, but some work comes again.
     pub async fn relay<D: Destination>(
         &self,
         topic: &str,
         destination: &D,
-    ) -> Result<Infallible, D::Error> {
+        stop: impl Future<Output = ()>,
+    ) -> Result<(), D::Error> {
         let max_items = destination.max_items();
         let room = Semaphore::new(max_items as usize);
         // Bounded by `room`.
@@ -91,15 +93,32 @@ impl Log {
                 handled.send_replace(Handled { through: entry.number, is_all });
             }
         };
-        tokio::select! {
+        let failed: Result<Infallible, D::Error> = tokio::select! {
             failed = feed => failed,
             error = await_in_order => Err(error.into()),
-            failed = self.acknowledge(topic, handled.subscribe(), destination) => failed,
-        }
+            failed = self.keep_acknowledging(topic, handled.subscribe(), destination) => failed,
+            () = stop => {
+                let through = handled.borrow().through;
+                return self.acknowledge(topic, through, destination).await;
+            }
+        };
+        failed.map(|never| match never {})
+    }
+
+    async fn acknowledge<D: Destination>(
+        &self,
+        topic: &str,
+        through: u64,
+        destination: &D,
+    ) -> Result<(), D::Error> {
+        destination.settle().await?;
+        let mut commit = Commit::default();
+        commit.acknowledge(topic, through);
+        Ok(self.commit(commit).await?)
     }
 
     /// Apart from the waiting, so that one round covers all that was handled during the last.
-    async fn acknowledge<D: Destination>(
+    async fn keep_acknowledging<D: Destination>(
         &self,
         topic: &str,
         mut handled: watch::Receiver<Handled>,
@@ -111,10 +130,8 @@ impl Log {
                 let all_handled = handled.wait_for(|handled| handled.is_all);
                 drop(tokio::time::timeout(destination.linger(), all_handled).await);
             }
-            let mut commit = Commit::default();
-            commit.acknowledge(topic, handled.borrow_and_update().through);
-            destination.settle().await?;
-            self.commit(commit).await?;
+            let through = handled.borrow_and_update().through;
+            self.acknowledge(topic, through, destination).await?;
         }
     }
 }

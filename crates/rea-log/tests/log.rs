@@ -41,7 +41,9 @@ impl Destination for OntoBus {
 
 fn relay(log: &Log, bus: &Bus, can_settle: bool) -> tokio::task::JoinHandle<String> {
     let (log, destination) = (log.clone(), OntoBus { bus: bus.clone(), can_settle });
-    tokio::spawn(async move { log.relay("a", &destination).await.unwrap_err().to_string() })
+    tokio::spawn(async move {
+        log.relay("a", &destination, std::future::pending()).await.unwrap_err().to_string()
+    })
 }
 
 #[tokio::test]

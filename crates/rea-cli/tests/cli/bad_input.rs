@@ -93,8 +93,11 @@ fn a_wrong_setting_is_named_and_its_secret_is_not() {
 fn a_file_saved_on_windows_reads_the_same_and_paths_are_relative_to_it() {
     let site = Site::new(MUSIC, ALBUMS);
     let clean = site.ok(&["check"]).out;
-    let text =
-        site.read("rea.toml").replace("[index.main]", "[index.main]\nsource = 'DB'").replace("app.db", "../${REA_TEST_NAME}.db").replace('\n', "\r\n\r\n");
+    let text = site
+        .read("rea.toml")
+        .replace("[index.main]", "[index.main]\nsource = 'DB'")
+        .replace("app.db", "../${REA_TEST_NAME}.db")
+        .replace('\n', "\r\n\r\n");
     std::fs::create_dir(site.path("etc")).unwrap();
     site.write("etc/rea.toml", format!("\u{feff}{text}"));
     let ran = site

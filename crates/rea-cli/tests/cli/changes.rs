@@ -156,3 +156,50 @@ fn an_application_that_never_waits_is_never_refused_and_wait_is_not_prolonged() 
     assert_eq!(tracks(&site.after(""), "2"), [writes.to_string()]);
     eventually(|| site.count("_rea_default_changes") == 1);
 }
+
+#[test]
+fn displaced_rows_are_seen_through_generated_columns_and_under_any_table_name() {
+    for (table, storage) in [("t", "STORED"), ("old", "VIRTUAL"), ("new", "STORED")] {
+        let site = Site::new(
+            &format!(
+                "CREATE TABLE {table} (id INTEGER PRIMARY KEY, tenant INT, mail TEXT, k TEXT AS (tenant || lower(mail)) {storage});
+                CREATE UNIQUE INDEX u ON {table} (k);
+                INSERT INTO {table} VALUES (1, 1, 'a'), (2, 1, 'b'), (3, 1, 'c');"
+            ),
+            &format!("[index.main]\ntable = '{table}'\nfields = []"),
+        );
+        site.synced();
+        site.sql(&format!("UPDATE OR REPLACE {table} SET mail = 'A' WHERE id = 2"));
+        assert_eq!(site.count("_rea_default_changes"), 3, "{table}");
+        assert_eq!(site.synced(), json!({ "2": {}, "3": {} }), "{table}");
+    }
+}
+
+#[test]
+fn the_triggers_accept_every_write_that_a_partial_index_does() {
+    let site = Site::new(
+        r#"CREATE TABLE t (id INTEGER PRIMARY KEY, data TEXT);
+        CREATE UNIQUE INDEX u ON t (json_extract(data, '$.a')) WHERE json_valid(t.data);
+        INSERT INTO t VALUES (1, '{"a": 1}'), (2, 'plain');"#,
+        "[index.main]\ntable = 't'\nfields = []",
+    );
+    let _running = site.start();
+    let documents = site.after(r#"INSERT INTO t VALUES (3, 'plain too'); UPDATE t SET id = id; REPLACE INTO t VALUES (4, '{"a":1}')"#);
+    assert_eq!(documents, json!({ "2": {}, "3": {}, "4": {} }));
+}
+
+#[test]
+fn pruning_never_fails_a_transaction_that_reads_and_then_writes() {
+    let site = Site::new(&format!("{MUSIC} {}", more_albums(500)), ALBUMS);
+    let running = site.start();
+    let application = site.connect();
+    application
+        .execute_batch("UPDATE album SET title = 'x'; BEGIN; SELECT count(*) FROM album")
+        .unwrap();
+    site.wait();
+    // Stopping prunes without waiting for a lull.
+    assert_eq!(running.terminate(), Some(0));
+    application.execute_batch("UPDATE album SET title = 'y'; COMMIT").unwrap();
+    assert_eq!(site.synced()["1"]["title"], "y");
+    assert_eq!(site.count("_rea_default_changes"), 1);
+}

@@ -230,3 +230,14 @@ fn rows_that_cannot_have_an_id_or_valid_json_are_parked_not_skipped() {
     assert_eq!((ran.code, &report["indexes"][0]["parked"]), (3, &json!(4)), "{ran:#?}");
     assert_eq!(site.dump("main"), json!({ "fine": { "id": "fine", "data": 1 } }));
 }
+
+#[test]
+fn a_load_pages_by_the_keys_own_collation() {
+    let site = Site::new(
+        "CREATE TABLE t (k TEXT COLLATE NOCASE, PRIMARY KEY (k COLLATE BINARY)) WITHOUT ROWID;
+        WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 4095) INSERT INTO t SELECT i FROM n;
+        INSERT INTO t VALUES ('Z'), ('z'), ('a');",
+        WHOLE_TABLE,
+    );
+    assert_eq!(site.synced().as_object().unwrap().len(), 4_098);
+}

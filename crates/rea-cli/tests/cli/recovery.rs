@@ -81,7 +81,7 @@ fn a_database_restored_from_a_backup_takes_the_index_back_with_it() {
 }
 
 #[test]
-fn a_database_swapped_under_the_running_service_is_followed() {
+fn a_database_without_a_wal_may_be_swapped_under_the_running_service() {
     let site = Site::bare(MUSIC, ALBUMS);
     site.ok(&["setup", "--yes", "--keep-journal-mode"]);
     let _running = site.start();
@@ -200,4 +200,62 @@ fn deployments_share_a_database_only_under_different_names() {
     site.ok(&["teardown", "--yes"]);
     site.ok(&["run", "--once", "--config", "twin.toml"]);
     assert_eq!(site.ok(&["dump", "main", "--config", "twin.toml"]).out.matches("Both").count(), 2);
+}
+
+#[test]
+fn a_database_swapped_beside_its_old_wal_is_left_unopened() {
+    let site = Site::new(MUSIC, ALBUMS);
+    let backup = std::fs::read(site.path("app.db")).unwrap();
+    let running = site.start();
+    site.after("UPDATE album SET title = 'Later'");
+    site.write("new.db", &backup);
+    std::fs::rename(site.path("new.db"), site.path("app.db")).unwrap();
+    site.refuses(&["wait"], 1, &["replaced while it was open", "delete app.db-wal"]);
+    running.terminate();
+    assert!(std::fs::read(site.path("app.db")).unwrap() == backup);
+
+    ["app.db-wal", "app.db-shm"]
+        .iter()
+        .for_each(|file| drop(std::fs::remove_file(site.path(file))));
+    assert_eq!(site.synced()["1"]["title"], "First");
+}
+
+#[test]
+fn a_newer_trigger_that_could_skip_ours_calls_for_setup() {
+    let site = Site::new(MUSIC, ALBUMS);
+    site.sql("CREATE TRIGGER quiet AFTER UPDATE ON album BEGIN SELECT RAISE(IGNORE); END");
+    site.refuses(&["check"], 1, &["`album`", "rea setup"]);
+    site.ok(&["setup", "--yes"]);
+    let _running = site.start();
+    assert_eq!(site.after("UPDATE album SET title = 'Heard' WHERE id = 1")["1"]["title"], "Heard");
+}
+
+#[test]
+fn an_emptied_change_table_is_mended_by_setup() {
+    let site = Site::new(MUSIC, ALBUMS);
+    site.synced();
+    site.sql("DELETE FROM album WHERE id = 1; DELETE FROM _rea_default_changes");
+    site.refuses(&["check"], 1, &["rea setup"]);
+    site.ok(&["setup", "--yes"]);
+    assert_eq!(ids(&site.synced()), ["2"]);
+}
+
+#[test]
+fn a_load_finishes_though_the_schema_keeps_changing() {
+    let site = Site::new(
+        &format!("{MUSIC} {}", more_albums(40_000)),
+        "[index.main]\ntable = 'album'\nfields = []",
+    );
+    let _running = site.spawn(&[]);
+    let mut waiting = Running(
+        site.command(&["wait", "--timeout", "100"])
+            .stdout(std::process::Stdio::null())
+            .spawn()
+            .unwrap(),
+    );
+    while waiting.0.try_wait().unwrap().is_none() {
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        site.sql("CREATE TABLE scratch (x); DROP TABLE scratch");
+    }
+    assert_eq!((waiting.0.wait().unwrap().code(), site.search("main", "*").0), (Some(0), 40_002));
 }

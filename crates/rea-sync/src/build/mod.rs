@@ -3,13 +3,13 @@
 //! The bus merges repeats of an id and lets one write of it be in flight, and the read happens
 //! inside that turn. So an old read can never overwrite a newer one, in a full load or otherwise.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use rea_bus::{Bus, Event, Key, Overflow, Subscription, Tracked};
 use rea_log::{Commit, Destination, Record};
+use tokio::sync::watch;
 
 use crate::error::{Error, Result};
 use crate::index::{Index, RETRY, Stage};
@@ -75,25 +75,32 @@ impl Building {
         Ok(builder.handle_batch_async(BATCH_IDS, Duration::ZERO, write)?)
     }
 
-    /// Feeds the index's ids from the log to the bus, for ever.
-    pub async fn run(&self, bus: &Bus) -> Infallible {
-        loop {
-            // What the sink had accepted may be lost with its session, and is all still in the log.
-            let _ = self.index.report(Stage::Commit, self.relay_in_one_session(bus).await);
-            tokio::time::sleep(REPEAT_AFTER).await;
+    /// Feeds the index's ids from the log to the bus until `ending`, and keeps what is done by then.
+    pub async fn run(&self, bus: &Bus, ending: &watch::Sender<bool>) {
+        let ended = || async { drop(ending.subscribe().wait_for(|ending| *ending).await) };
+        // What the sink had accepted may be lost with its session, and is all still in the log.
+        while let Err(error) = self.relay_in_one_session(bus, ended).await {
+            let _ = self.index.report::<()>(Stage::Commit, Err(error));
+            if tokio::time::timeout(REPEAT_AFTER, ended()).await.is_ok() {
+                return;
+            }
         }
     }
 
-    async fn relay_in_one_session(&self, bus: &Bus) -> Result<Infallible> {
+    async fn relay_in_one_session<F: Future<Output = ()>>(
+        &self,
+        bus: &Bus,
+        ended: impl Fn() -> F,
+    ) -> Result<()> {
         let (log, topics) = (&self.journal.log, &self.index.topics);
         let session = &self.index.sink.session().await?;
         let live = Relay { building: self, bus, session, priority: 1, linger: Duration::ZERO };
         let bulk = Relay { priority: 0, linger: BULK_LINGER, ..live };
-        Ok(tokio::try_join!(
-            log.relay(&topics.live_ids, &live),
-            log.relay(&topics.bulk_ids, &bulk)
-        )?
-        .0)
+        tokio::try_join!(
+            log.relay(&topics.live_ids, &live, ended()),
+            log.relay(&topics.bulk_ids, &bulk, ended())
+        )
+        .map(drop)
     }
 
     async fn write(&self, ids: Vec<String>) -> Result<()> {

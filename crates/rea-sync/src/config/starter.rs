@@ -9,7 +9,7 @@ use heck::ToSnakeCase;
 use super::read::DEFAULT_NAME;
 use super::{Location, SourceConfig};
 use crate::error::{Error, Result};
-use crate::plan::{Catalog, ColumnKind, ForeignKey, Table};
+use crate::plan::{Catalog, ColumnKind, ForeignKey, RESERVED_FIELD, Table};
 use crate::source;
 
 /// Parts of a column's name, without its underscores, that suggest a secret or personal data.
@@ -175,6 +175,9 @@ fn table_and_fields(table: &Table, left_out: &[String]) -> String {
         let _ = match column.kind {
             _ if looks_sensitive(&column.name) => {
                 writeln!(text, "    # {name},  # looks secret or personal")
+            }
+            _ if column.name == RESERVED_FIELD => {
+                writeln!(text, "    # {name},  # a reserved name")
             }
             ColumnKind::Binary => writeln!(text, "    # {name},  # binary"),
             _ => writeln!(text, "    {name},"),

@@ -12,7 +12,7 @@ use crate::config::{ConfigError, IndexConfig, NodeConfig, RelationConfig, Text};
 pub(crate) use catalog::{Catalog, Column, ColumnKind, ForeignKey, Table};
 
 /// Reserved in documents, for rea's own bookkeeping.
-const RESERVED_FIELD: &str = "_rea";
+pub(crate) const RESERVED_FIELD: &str = "_rea";
 
 /// Its serialised form is stored, to tell when documents must be built anew.
 #[derive(Debug, Serialize)]

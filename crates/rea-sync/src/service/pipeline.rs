@@ -61,6 +61,9 @@ impl Pipeline {
                 force = false;
                 match self.run(running, &mut stopping).await {
                     Ok(()) => continue,
+                    Err(error @ Error::Blocked(_)) => {
+                        return self.stay_blocked(error, &mut stopping).await;
+                    }
                     Err(error) => self.note(vec![Some(error); self.indexes.len()], true),
                 }
             } else if !may_pass {
@@ -73,6 +76,13 @@ impl Pipeline {
                 _ = stopping.wait_for(|stopping| *stopping) => return,
             }
         }
+    }
+
+    /// What broke a running pipeline and needs a person could be made worse by opening it again.
+    async fn stay_blocked(&self, error: Error, stopping: &mut watch::Receiver<bool>) {
+        self.note(vec![Some(error); self.indexes.len()], true);
+        self.barriers.pass(u64::MAX);
+        let _ = stopping.wait_for(|stopping| *stopping).await;
     }
 
     fn note(&self, problems: Vec<Option<Error>>, logs: bool) {
@@ -165,17 +175,20 @@ impl Pipeline {
     async fn run(&self, running: Running, stopping: &mut watch::Receiver<bool>) -> Result<()> {
         let Running { mut feed, offset, stages, subscriptions } = running;
         let (bus, barriers) = (&self.bus, &self.barriers);
-        let indexing = stages.iter().map(async |(resolution, building)| {
-            tokio::select! {
-                failed = resolution.run(bus, barriers) => failed,
-                never = building.run(bus) => match never {},
-            }
-        });
-        let outcome = tokio::select! {
-            ended = capture(&mut *feed, &self.source.name, offset, bus, barriers) => ended,
-            failed = try_join_all(indexing) => failed.map(drop),
-            _ = stopping.wait_for(|stopping| *stopping) => Ok(()),
+        let ending = watch::Sender::new(false);
+        let finding = async {
+            let resolving =
+                try_join_all(stages.iter().map(|(resolution, _)| resolution.run(bus, barriers)));
+            let outcome = tokio::select! {
+                ended = capture(&mut *feed, &self.source.name, offset, bus, barriers) => ended,
+                failed = resolving => failed.map(drop),
+                _ = stopping.wait_for(|stopping| *stopping) => Ok(()),
+            };
+            ending.send_replace(true);
+            outcome
         };
+        let building = join_all(stages.iter().map(|(_, building)| building.run(bus, &ending)));
+        let (outcome, _) = tokio::join!(finding, building);
         join_all(subscriptions.into_iter().map(Subscription::abort)).await;
         self.indexes.iter().for_each(|index| index.clear_running_stages());
         if *stopping.borrow() {

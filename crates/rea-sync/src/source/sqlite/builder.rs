@@ -338,7 +338,7 @@ impl SqliteBuilder {
         let outcome = self.attempt(Vec::new()).await?;
         outcome.map(drop).map_err(|problem| {
             Error::Invalid(format!(
-                "table `{}` and its relations cannot be read: {problem}",
+                "table `{}` and its relations cannot be read: {problem}; leave out the columns or relations that cause it",
                 self.root.query.table
             ))
         })

@@ -21,6 +21,7 @@ pub(super) struct Database {
     pub schema: Schema,
     /// Which file the path named when the schema was read.
     file: Option<FileId>,
+    wal_file: Option<FileId>,
     idle: Mutex<Vec<Connection>>,
 }
 
@@ -51,7 +52,13 @@ impl Database {
             let file = file_id(path.metadata());
             let mut connection = connect(&path)?;
             let schema = Schema::read(&mut connection).map_err(|error| explain(&path, &error))?;
-            Ok(Arc::new(Self { path, schema, file, idle: Mutex::new(vec![connection]) }))
+            Ok(Arc::new(Self {
+                wal_file: wal_file(&path),
+                path,
+                schema,
+                file,
+                idle: Mutex::new(vec![connection]),
+            }))
         })
         .await
     }
@@ -68,6 +75,21 @@ impl Database {
     pub fn is_current(&self, connection: &Connection) -> rusqlite::Result<bool> {
         Ok(Schema::version(connection)? == self.schema.version
             && file_id(self.path.metadata()) == self.file)
+    }
+
+    /// Fails if the file was replaced and its WAL was not. Whoever opens it next mixes the two.
+    pub fn refuse_stale_wal(&self) -> Result<()> {
+        if file_id(self.path.metadata()) == self.file
+            || self.wal_file.is_none()
+            || wal_file(&self.path) != self.wal_file
+        {
+            return Ok(());
+        }
+        Err(Error::Blocked(format!(
+            "{0} was replaced while it was open, and {0}-wal still belongs to the old file; stop rea and all else \
+             that has it open, delete {0}-wal and {0}-shm, put the new file in place again, and start rea",
+            self.path.display(),
+        )))
     }
 
     /// Runs `read` on one snapshot. Its errors therefore come from data, never from a changed schema.
@@ -106,6 +128,12 @@ impl Database {
         })
         .await
     }
+}
+
+fn wal_file(database: &Path) -> Option<FileId> {
+    let mut path = database.canonicalize().unwrap_or_else(|_| database.into()).into_os_string();
+    path.push("-wal");
+    file_id(std::fs::metadata(path))
 }
 
 /// Never creates the file. It is opened for writing, which even a reader of a WAL file needs.

@@ -24,13 +24,16 @@ const POLL_WHILE_BUSY: Duration = Duration::from_millis(5);
 const POLL_WHILE_QUIET: Duration = Duration::from_millis(25);
 
 /// Pruning is rea's only write, and could make one of the application's wait or fail. So it waits
-/// for a lull, takes small steps, and leaves a few rows be for longer.
+/// for a lull in which no transaction is open, takes small steps, and leaves a few rows be for longer.
 const LULL: Duration = Duration::from_secs(1);
 const LULL_FOR_FEW_ROWS: Duration = Duration::from_secs(10);
+/// Long, as a second try in one lull cannot see the transactions that began after the first.
+const TRY_AGAIN: Duration = Duration::from_secs(5);
 const FEW_ROWS: u64 = 200;
 const ROWS_PER_PRUNE: u64 = 5_000;
 
 struct SqliteFeed {
+    database: Arc<Database>,
     reader: Arc<Mutex<Reader>>,
     is_quiet: bool,
     confirmed: u64,
@@ -48,6 +51,8 @@ struct Reader {
     data_version: i64,
     last_commit: Instant,
     pruned_below: u64,
+    /// When pruning last found a transaction open, in this lull.
+    gave_way: Option<Instant>,
     _claim: Claim,
 }
 
@@ -68,16 +73,18 @@ pub(super) async fn follow(
             data_version: 0,
             last_commit: Instant::now(),
             pruned_below: 0,
+            gave_way: None,
             _claim: claim,
         };
         let has_rows = reader.start(saved.as_ref()).map_err(|error| database.explain(&error))?;
         if !has_rows {
             return Err(Error::Blocked(format!(
-                "table `{table}` has been emptied; run `rea teardown`, then `rea setup`"
+                "table `{table}` has been emptied; run `rea setup`"
             )));
         }
         let position = reader.position();
         let feed = SqliteFeed {
+            database,
             reader: Arc::new(Mutex::new(reader)),
             is_quiet: false,
             confirmed: 0,
@@ -127,7 +134,7 @@ impl Reader {
         let data_version =
             snapshot.prepare_cached("PRAGMA data_version")?.query_row([], |row| row.get(0))?;
         if std::mem::replace(&mut self.data_version, data_version) != data_version {
-            self.last_commit = Instant::now();
+            (self.last_commit, self.gave_way) = (Instant::now(), None);
         }
         let newest_offset = self.newest()?.map_or(self.seq, |(seq, _)| seq);
         let query =
@@ -166,13 +173,17 @@ impl Reader {
 
     /// Takes one step, and returns whether there is another to take.
     fn prune(&mut self, below: u64) -> bool {
-        if below <= self.pruned_below {
+        if below <= self.pruned_below || self.gave_way.is_some_and(|at| at.elapsed() < TRY_AGAIN) {
             return false;
         }
-        match self.delete_some(below) {
-            Ok(end) => self.pruned_below = end,
+        let _ = self.connection.busy_timeout(Duration::ZERO);
+        let deleted = self.delete_some(below);
+        let _ = self.connection.busy_timeout(BUSY_TIMEOUT);
+        match deleted {
+            Ok(Some(end)) => self.pruned_below = end,
+            Ok(None) => self.gave_way = Some(Instant::now()),
             Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => {
-                return false;
+                self.gave_way = Some(Instant::now())
             }
             Err(error) => {
                 tracing::warn!("old changes cannot be pruned: {}", self.database.explain(&error));
@@ -182,24 +193,31 @@ impl Reader {
         self.pruned_below < below
     }
 
-    /// Returns the `seq` below which nothing is left. It gives way if another connection is writing.
-    fn delete_some(&self, below: u64) -> rusqlite::Result<u64> {
+    /// Returns the `seq` below which nothing is left, or `None` if the database is in use.
+    fn delete_some(&self, below: u64) -> rusqlite::Result<Option<u64>> {
         let (connection, table) = (&self.connection, &self.table);
         let oldest: u64 =
             connection.query_row(&format!("SELECT min(seq) FROM {table}"), [], |row| row.get(0))?;
         let end = below.min(oldest + ROWS_PER_PRUNE);
-        if oldest < end {
-            // The anchor is checked again, in case the table has just been made anew.
-            let is_anchored = format!("EXISTS (SELECT 1 FROM {table} WHERE seq = ? AND nonce = ?)");
-            connection.busy_timeout(Duration::ZERO)?;
-            let deleted = connection.execute(
-                &format!("DELETE FROM {table} WHERE seq < ? AND {is_anchored}"),
-                (end, self.seq, self.nonce),
-            );
-            connection.busy_timeout(BUSY_TIMEOUT)?;
-            deleted?;
+        if oldest >= end {
+            return Ok(Some(end));
         }
-        Ok(end)
+        // A transaction that has read before our commit and writes after it would fail, whatever its
+        // timeout. RESTART is busy while any is open; PASSIVE first does its slow part, with no lock.
+        for mode in ["PASSIVE", "RESTART"] {
+            if connection
+                .query_row(&format!("PRAGMA wal_checkpoint({mode})"), [], |row| row.get(0))?
+            {
+                return Ok(None);
+            }
+        }
+        // The anchor is checked again, in case the table has just been made anew.
+        let is_anchored = format!("EXISTS (SELECT 1 FROM {table} WHERE seq = ? AND nonce = ?)");
+        connection.execute(
+            &format!("DELETE FROM {table} WHERE seq < ? AND {is_anchored}"),
+            (end, self.seq, self.nonce),
+        )?;
+        Ok(Some(end))
     }
 }
 
@@ -231,6 +249,9 @@ impl Feed for SqliteFeed {
                 Ok((page, reader.last_commit.elapsed() >= LULL))
             })
             .await?;
+        if page.is_none() {
+            self.database.refuse_stale_wal()?;
+        }
         self.last_read = page.as_ref().map_or(self.last_read, |page| page.position.offset);
         Ok(page)
     }

@@ -3,6 +3,7 @@
 
 mod builder;
 mod claim;
+mod collision;
 mod database;
 mod expression;
 mod feed;
@@ -79,7 +80,7 @@ impl Source for Sqlite {
 
     fn setup_script(&self, watched: &Watched, keep_journal_mode: bool) -> Result<Vec<String>> {
         let wants_wal = !keep_journal_mode && !self.database.schema.is_wal;
-        let wal = "-- In WAL mode readers, such as rea, never make a writer wait.\nPRAGMA journal_mode = WAL";
+        let wal = "-- In WAL mode readers, such as rea, never make a writer wait.\n-- From now on, stop rea before replacing this file with a copy.\nPRAGMA journal_mode = WAL";
         let triggers = transaction(self.triggers().setup(watched)?);
         Ok(wants_wal.then(|| wal.to_owned()).into_iter().chain(triggers).collect())
     }

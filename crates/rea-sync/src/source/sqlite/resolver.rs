@@ -45,10 +45,23 @@ impl Paged {
         order_first_by: &str,
         query: impl Fn(&[String], &str) -> String,
     ) -> Self {
-        let identity = sql::columns(table, &schema.tables[table].row_identity);
+        let (identity, collations): (Vec<_>, Vec<_>) =
+            schema.tables[table].row_identity.iter().cloned().unzip();
+        let identity = sql::columns(table, &identity);
         let selected = [identity.clone(), sql::columns(table, columns)].concat();
-        let (listed, marks) = (identity.join(", "), vec!["?"; identity.len()].join(", "));
-        let order = format!("ORDER BY {order_first_by}{listed} LIMIT ?");
+        let collated = |terms: &[String]| {
+            let terms = terms
+                .iter()
+                .zip(&collations)
+                .map(|(term, collation)| format!("{term} COLLATE {}", sql::name(collation)));
+            terms.collect::<Vec<_>>().join(", ")
+        };
+        // On the marks' side, a collation does not keep the comparison from using the index.
+        let (listed, marks) = (identity.join(", "), collated(&vec!["?".into(); identity.len()]));
+        // The rowid has no collation, and naming one would hide that an index is already in its order.
+        let sorted =
+            if schema.tables[table].has_rowid { listed.clone() } else { collated(&identity) };
+        let order = format!("ORDER BY {order_first_by}{sorted} LIMIT ?");
         Self {
             first_page: query(&selected, &order),
             later_page: query(&selected, &format!("AND ({listed}) > ({marks}) {order}")),

@@ -13,15 +13,24 @@ pub(super) struct Schema {
     pub is_wal: bool,
     pub catalog: Catalog,
     pub tables: BTreeMap<String, TableDetails>,
-    /// Each trigger's statement, by name.
-    pub triggers: BTreeMap<String, String>,
+    pub triggers: BTreeMap<String, Trigger>,
+}
+
+pub(super) struct Trigger {
+    pub table: String,
+    pub sql: String,
+    /// Higher for a newer one.
+    pub number: i64,
 }
 
 pub(super) struct TableDetails {
     pub sql: String,
     pub columns: BTreeMap<String, ColumnDetails>,
     /// Columns that are unique, never null and cheap to page by: the rowid, where there is one.
-    pub row_identity: Vec<String>,
+    /// Each comes with the collation under which that holds.
+    pub row_identity: Vec<(String, String)>,
+    pub has_rowid: bool,
+    pub is_empty_change_table: bool,
     /// Whether the primary key is the rowid, and so always an integer.
     pub key_is_rowid: bool,
     /// The rowid, where there is one, counts as the first.
@@ -31,6 +40,7 @@ pub(super) struct TableDetails {
 pub(super) struct ColumnDetails {
     pub affinity: Affinity,
     pub collation: String,
+    pub is_generated: bool,
     /// What `REPLACE` stores in place of a NULL, if the column is NOT NULL.
     pub null_becomes: Option<String>,
 }
@@ -73,15 +83,16 @@ impl Schema {
 
     pub fn read(connection: &mut Connection) -> Result<Self> {
         let snapshot = connection.transaction()?;
-        let statements = |kind| {
-            let query = "SELECT name, sql FROM sqlite_schema WHERE type = ?";
-            rows(&snapshot, query, kind, |row| {
-                Ok((row.get::<_, String>(0)?, row.get::<_, String>(1)?))
-            })
+        let version = Self::version(&snapshot)?;
+        let query = "SELECT name, sql, tbl_name, rowid FROM sqlite_schema WHERE type = ?";
+        let trigger = |row: &Row<'_>| {
+            Ok((row.get(0)?, Trigger { sql: row.get(1)?, table: row.get(2)?, number: row.get(3)? }))
         };
-        let (version, triggers) =
-            (Self::version(&snapshot)?, statements("trigger")?.into_iter().collect());
-        let mut table_sql: BTreeMap<_, _> = statements("table")?.into_iter().collect();
+        let triggers = rows(&snapshot, query, "trigger", trigger)?.into_iter().collect();
+        let mut table_sql: BTreeMap<String, String> =
+            rows(&snapshot, query, "table", |row| Ok((row.get(0)?, row.get(1)?)))?
+                .into_iter()
+                .collect();
         let index_query = "SELECT name, sql FROM sqlite_schema WHERE type = ? AND sql NOT NULL";
         let index_sql =
             rows(&snapshot, index_query, "index", |row| Ok((row.get(0)?, row.get(1)?)))?
@@ -106,7 +117,12 @@ impl Schema {
             let (table, mut details) =
                 read_table(&snapshot, &name, is_without_rowid, is_strict, &index_sql)?;
             details.sql = table_sql.remove(&name).unwrap_or_default();
-            plain.extend((!name.starts_with("_rea_")).then_some(table));
+            if name.starts_with("_rea_") {
+                details.is_empty_change_table =
+                    !snapshot.prepare(&format!("SELECT 1 FROM {}", sql::name(&name)))?.exists([])?;
+            } else {
+                plain.push(table);
+            }
             tables.insert(name, details);
         }
         let foreign_keys = plain
@@ -141,7 +157,7 @@ fn read_table(
     index_sql: &BTreeMap<String, String>,
 ) -> Result<(Table, TableDetails)> {
     let (mut columns, mut key) = (BTreeMap::new(), BTreeMap::new());
-    let query = r#"SELECT name, upper(type), pk, iif("notnull", dflt_value, NULL) FROM pragma_table_xinfo(?)"#;
+    let query = r#"SELECT name, upper(type), pk, iif("notnull", dflt_value, NULL), hidden > 1 FROM pragma_table_xinfo(?)"#;
     let listed = rows(connection, query, name, |row| {
         let (column, declared): (String, String) = (row.get(0)?, row.get(1)?);
         if let place @ 1.. = row.get::<_, u32>(2)? {
@@ -154,7 +170,12 @@ fn read_table(
             if is_strict && declared == "ANY" { Affinity::None } else { affinity(&declared) };
         columns.insert(
             column.clone(),
-            ColumnDetails { affinity, collation, null_becomes: row.get(3)? },
+            ColumnDetails {
+                affinity,
+                collation,
+                is_generated: row.get(4)?,
+                null_becomes: row.get(3)?,
+            },
         );
         Ok(Column { name: column, kind: kind(&declared) })
     })?;
@@ -165,24 +186,29 @@ fn read_table(
         foreign_keys: Vec::new(),
     };
 
-    let mut has_key_index = false;
+    let mut key_index = None;
     let mut indexes = rows(
         connection,
         r#"SELECT name, "unique", origin = 'pk' FROM pragma_index_list(?) ORDER BY name"#,
         name,
         |row| {
-            has_key_index |= row.get::<_, bool>(2)?;
             let name: String = row.get(0)?;
-            read_index(
+            let index = read_index(
                 connection,
                 &name,
                 row.get(1)?,
                 index_sql.get(&name).map_or("", String::as_str),
-            )
+            )?;
+            if row.get(2)? {
+                key_index = Some(
+                    index.terms.iter().map(|(_, collation)| collation.clone()).collect::<Vec<_>>(),
+                );
+            }
+            Ok(index)
         },
     )?;
     // A primary key that needs no index of its own is the rowid.
-    let key_is_rowid = !table.key.is_empty() && !has_key_index;
+    let key_is_rowid = !table.key.is_empty() && key_index.is_none();
     let unshadowed =
         ["rowid", "_rowid_", "oid"].into_iter().find(|alias| table.column(alias).is_err());
     let rowid =
@@ -197,8 +223,23 @@ fn read_table(
             },
         );
     }
-    let row_identity = rowid.map_or_else(|| table.key.clone(), |rowid| vec![rowid.into()]);
-    Ok((table, TableDetails { sql: String::new(), columns, row_identity, key_is_rowid, indexes }))
+    let has_rowid = rowid.is_some();
+    let row_identity = match rowid {
+        Some(rowid) => vec![(rowid.into(), "BINARY".into())],
+        None => table.key.iter().cloned().zip(key_index.unwrap_or_default()).collect(),
+    };
+    Ok((
+        table,
+        TableDetails {
+            sql: String::new(),
+            columns,
+            row_identity,
+            has_rowid,
+            is_empty_change_table: false,
+            key_is_rowid,
+            indexes,
+        },
+    ))
 }
 
 /// Expressions and conditions are to be had only from the index's own statement.

@@ -7,7 +7,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::schema::{Index, Schema, TableDetails, Term};
+use super::collision;
+use super::schema::{Schema, TableDetails};
 use super::sql::{self, Kind};
 use crate::error::{Error, Result};
 use crate::plan::Watched;
@@ -43,12 +44,10 @@ impl<'a> Triggers<'a> {
 
     pub fn require(&self, watched: &Watched, path: &Path) -> Result<()> {
         let lacking = |what: String| Error::Blocked(format!("{what}; run `rea setup`"));
-        if self.change_table()?.is_none() {
+        if self.change_table()?.is_none_or(|table| table.is_empty_change_table) {
             return Err(lacking(format!("the database {} is not set up for rea", path.display())));
         }
-        let is_in_place = |(name, statement): &(String, String)| {
-            self.schema.triggers.get(name) == Some(statement)
-        };
+        let is_in_place = |(name, statement): &(String, String)| self.is_in_place(name, statement);
         for (table, columns) in watched {
             // Other indexes may need more of this table's columns than this one does.
             let shape = self
@@ -70,8 +69,8 @@ impl<'a> Triggers<'a> {
         });
         let mut wanted: BTreeMap<_, _> = shapes.flat_map(|shape| self.of_table(&shape)).collect();
         wanted.extend([self.limit()]);
-        let mut script =
-            self.drops(|name, statement| wanted.get(name).is_none_or(|wanted| wanted != statement));
+        let mut script = self
+            .drops(|name| wanted.get(name).is_none_or(|wanted| !self.is_in_place(name, wanted)));
 
         let table = sql::name(&self.table);
         let width = watched.values().map(|columns| columns.len()).max().unwrap_or(0);
@@ -82,22 +81,22 @@ impl<'a> Triggers<'a> {
                 script.extend(missing.map(|column| format!("ALTER TABLE {table} ADD COLUMN {column}")));
             }
             // No AUTOINCREMENT is needed to keep `seq` growing, as the newest row is never pruned.
-            // The first row is there to be that row until a change comes.
-            None => script.extend([
-                format!(
-                    "CREATE TABLE {table} ( {FORMAT}\n  seq INTEGER PRIMARY KEY, nonce DEFAULT (random()), shape, op, {}\n)",
-                    value_columns(0).collect::<Vec<_>>().join(", "),
-                ),
-                format!("INSERT INTO {table} DEFAULT VALUES"),
-            ]),
+            None => script.push(format!(
+                "CREATE TABLE {table} ( {FORMAT}\n  seq INTEGER PRIMARY KEY, nonce DEFAULT (random()), shape, op, {}\n)",
+                value_columns(0).collect::<Vec<_>>().join(", "),
+            )),
         }
-        wanted.retain(|name, statement| self.schema.triggers.get(name) != Some(statement));
+        if self.change_table()?.is_none_or(|table| table.is_empty_change_table) {
+            // It is there to be that row until a change comes.
+            script.push(format!("INSERT INTO {table} DEFAULT VALUES"));
+        }
+        wanted.retain(|name, statement| !self.is_in_place(name, statement));
         script.extend(wanted.into_values());
         Ok(script)
     }
 
     pub fn teardown(&self) -> Result<Vec<String>> {
-        let mut script = self.drops(|_, _| true);
+        let mut script = self.drops(|_| true);
         script
             .extend(self.change_table()?.map(|_| format!("DROP TABLE {}", sql::name(&self.table))));
         Ok(script)
@@ -114,15 +113,37 @@ impl<'a> Triggers<'a> {
     }
 
     /// Ours are those that bear our prefix and use our table: one deployment's name may begin another's.
-    fn drops(&self, is_unwanted: impl Fn(&str, &str) -> bool) -> Vec<String> {
+    fn drops(&self, is_unwanted: impl Fn(&str) -> bool) -> Vec<String> {
         let table = sql::name(&self.table);
         let ours = self
             .schema
             .triggers
             .iter()
-            .filter(|(name, sql)| name.starts_with(&self.prefix) && sql.contains(&table));
-        let unwanted = ours.filter(|(name, statement)| is_unwanted(name, statement));
-        unwanted.map(|(name, _)| format!("DROP TRIGGER {}", sql::name(name))).collect()
+            .filter(|(name, own)| name.starts_with(&self.prefix) && own.sql.contains(&table));
+        ours.filter(|(name, _)| is_unwanted(name))
+            .map(|(name, _)| format!("DROP TRIGGER {}", sql::name(name)))
+            .collect()
+    }
+
+    /// A table's newest trigger fires first, and one that raises IGNORE or FAIL keeps the write while
+    /// it skips the older triggers. So ours must be newer than any such.
+    fn is_in_place(&self, name: &str, statement: &str) -> bool {
+        let Some(own) = self.schema.triggers.get(name).filter(|own| own.sql == statement) else {
+            return false;
+        };
+        let can_skip = |other: &str| {
+            let tokens = sql::tokens(other).unwrap_or_default();
+            sql::flatten(&tokens).windows(2).any(|pair| match &pair[1].kind {
+                Kind::Parentheses(how) if pair[0].is("raise") => {
+                    how.first().is_some_and(|how| how.is("ignore") || how.is("fail"))
+                }
+                _ => false,
+            })
+        };
+        let mut newer = self.schema.triggers.values().filter(|other| {
+            other.number > own.number && other.table.eq_ignore_ascii_case(&own.table)
+        });
+        !newer.any(|other| can_skip(&other.sql))
     }
 
     fn name(&self, table: &str, purpose: &str) -> String {
@@ -130,7 +151,7 @@ impl<'a> Triggers<'a> {
     }
 
     fn installed_shape(&self, table: &str) -> Option<Shape> {
-        let tokens = sql::tokens(self.schema.triggers.get(&self.name(table, "insert"))?)?;
+        let tokens = sql::tokens(&self.schema.triggers.get(&self.name(table, "insert"))?.sql)?;
         let shape = sql::flatten(&tokens).into_iter().find_map(|token| match &token.kind {
             Kind::String(json) => parse_shape(json),
             _ => None,
@@ -148,7 +169,8 @@ impl<'a> Triggers<'a> {
         (name, statement)
     }
 
-    /// A table's five triggers, by name. They mention no column that a migration could drop.
+    /// A table's five triggers, by name. They mention only keys, links and unique columns: SQLite
+    /// refuses to drop a column that a trigger mentions.
     fn of_table(&self, shape: &Shape) -> Vec<(String, String)> {
         let (table, details) = (sql::name(&shape.table), &self.schema.tables[&shape.table]);
         let names: Vec<_> = [&shape.table].into_iter().chain(&shape.columns).collect();
@@ -169,23 +191,28 @@ impl<'a> Triggers<'a> {
                 from.join(", ")
             )
         };
+        // Under its own name such a table would hide the trigger's row.
+        let row = if ["old", "new"].contains(&&*shape.table.to_lowercase()) {
+            "_rea_row"
+        } else {
+            &table
+        };
+        let from = if row == table { table.clone() } else { format!("{table} AS {row}") };
         // REPLACE deletes the rows in its way without firing their triggers, so they are noted first.
         let displaced = |and: &str| {
             let unique = details.indexes.iter().filter(|index| index.is_unique);
             let note = |index| {
-                format!(
-                    "{}\n    FROM {table} WHERE {}{and}",
-                    record("D", &[(old, &table)]),
-                    conflict(index, details)
-                )
+                let collides = collision::condition(index, &shape.table, details);
+                format!("{}\n    FROM {from} WHERE {collides}{and}", record("D", &[(old, row)]))
             };
             let mut notes: Vec<_> = unique.map(note).collect();
             // Indexes may be renamed or made anew in another order without the triggers changing.
             notes.sort();
             notes
         };
-        let is_this_row =
-            details.row_identity.iter().map(|own| format!("{0} = OLD.{0}", sql::name(own)));
+        let is_this_row = details.row_identity.iter().map(|(own, collation)| {
+            format!("{0} = OLD.{0} COLLATE {1}", sql::name(own), sql::name(collation))
+        });
         let but_this_row = format!(" AND NOT ({})", is_this_row.collect::<Vec<_>>().join(" AND "));
         let bodies = [
             ("insert", "AFTER INSERT", vec![record("I", &[(new, "NEW")])]),
@@ -213,58 +240,4 @@ fn old(nth: usize) -> String {
 
 fn new(nth: usize) -> String {
     format!("new{}", nth + 1)
-}
-
-/// True of the rows that `NEW` collides with in this index, and written so as to use the index.
-fn conflict(index: &Index, table: &TableDetails) -> String {
-    let incoming = |column: &str| match table
-        .columns
-        .get(column)
-        .and_then(|column| column.null_becomes.as_ref())
-    {
-        Some(default) if !table.key_is_rowid || column != table.row_identity[0] => {
-            format!("coalesce(NEW.{}, {})", sql::name(column), constant(default))
-        }
-        _ => format!("NEW.{}", sql::name(column)),
-    };
-    let equality = |(term, collation): &(Term, String)| {
-        let collation = sql::name(collation);
-        match term {
-            Term::Column(column) => {
-                format!("{} = {} COLLATE {collation}", sql::name(column), incoming(column))
-            }
-            Term::Expression(expression) => {
-                let tokens = sql::tokens(expression).unwrap_or_default();
-                let names: Vec<_> =
-                    sql::flatten(&tokens).into_iter().filter_map(|token| token.as_name()).collect();
-                let used = table
-                    .columns
-                    .keys()
-                    .filter(|own| names.iter().any(|name| name.eq_ignore_ascii_case(own)));
-                let row = used
-                    .map(|own| format!(", {} AS {}", incoming(own), sql::name(own)))
-                    .collect::<String>();
-                format!(
-                    "({expression}) = (SELECT {expression} FROM (SELECT NULL{row})) COLLATE {collation}"
-                )
-            }
-        }
-    };
-    let condition = index.condition.iter().map(|condition| format!("({condition})"));
-    index.terms.iter().map(equality).chain(condition).collect::<Vec<_>>().join(" AND ")
-}
-
-/// A column's default as an expression. As a default, and only there, a lone name is a string.
-fn constant(default: &str) -> String {
-    const KEYWORDS: [&str; 6] =
-        ["null", "true", "false", "current_time", "current_date", "current_timestamp"];
-    match sql::tokens(default).as_deref() {
-        Some([token])
-            if !token.text.starts_with(|c: char| c.is_ascii_digit())
-                && !KEYWORDS.iter().any(|k| token.is(k)) =>
-        {
-            token.as_name().map_or_else(|| default.into(), sql::string)
-        }
-        _ => sql::operand(default),
-    }
 }
