@@ -142,6 +142,97 @@ async fn better_matches_come_first_and_ties_go_by_id() {
     assert_eq!(reader.search("red", Page { offset: 0, limit: 0 }).await.unwrap().total, 4);
 }
 
+async fn assert_ranks(reader: &EmbeddedReader, cases: &[(&str, &str)]) {
+    for (query, expected) in cases {
+        assert_eq!(ranked(reader, query, 0, 100).await.unwrap().concat(), *expected, "{query}");
+    }
+}
+
+#[tokio::test]
+async fn words_in_a_row_outrank_scattered_ones() {
+    let tracks = "and one more track ".repeat(10);
+    let (_dir, reader) = index_of(&[
+        r#"{"album":{"title":"Un-Led-Ed","artist":"Dread Zeppelin"}}"#,
+        &format!(r#"{{"album":{{"artist":"Led Zeppelin"}},"tracks":"{tracks}"}}"#),
+        r#"{"album":{"title":"Led Astray"}}"#,
+    ])
+    .await;
+    #[rustfmt::skip]
+    assert_ranks(&reader, &[
+        ("led zeppelin", "ba"), ("led & zeppelin", "ba"), ("led zep*", "ba"), ("album:(led zeppelin)", "ba"),
+        ("zeppelin led", "ab"), ("led zeppelin -track", "a"), ("led -zeppelin", "c"), ("-(led zeppelin)", "c"),
+    ]).await;
+}
+
+#[tokio::test]
+async fn ranking_by_adjacency_never_gets_a_query_refused() {
+    let words: String = (0..10_001).map(|n| format!(" w{n}")).collect();
+    let (_dir, reader) = index_of(&[&format!(r#"{{"t":"first{words}"}}"#)]).await;
+    assert_finds(&reader, &[("first w*", "a")]).await;
+}
+
+#[tokio::test]
+async fn chinese_is_found_in_pieces_below_exact_runs() {
+    let (_dir, reader) = index_of(&[
+        r#"{"t":"iPhone15手机壳 红色"}"#,
+        r#"{"t":"北京大学的图书馆"}"#,
+        r#"{"t":"周末我们一起去了很远的北京图书馆看了一整天的书然后回家"}"#,
+        r#"{"t":"东京在北方 海上 图书馆"}"#,
+        r#"{"t":"ガイ イド"}"#,
+    ])
+    .await;
+    #[rustfmt::skip]
+    assert_ranks(&reader, &[
+        ("红色手机壳", "a"), ("t:红色手机壳", "a"), ("红色iphone手机壳", "a"), ("红色iph*", "a"), ("蓝色手机壳", ""),
+        ("北京图书馆", "cb"), ("\"北京图书馆\"", "c"), ("北京", "bc"), ("上海", ""), ("北京馆", ""), ("ガイド", ""),
+    ]).await;
+}
+
+#[tokio::test]
+async fn names_are_found_by_their_letters_and_digits() {
+    let (_dir, reader) = index_of(&[
+        r#"{"t":"iPhone 15"}"#,
+        r#"{"t":"iPhone15手机壳"}"#,
+        r#"{"t":"华为Mate60Pro"}"#,
+        r#"{"t":"marker12 a 1"}"#,
+        r#"{"t":"marker1 a1 3fa85f64"}"#,
+    ])
+    .await;
+    #[rustfmt::skip]
+    assert_ranks(&reader, &[
+        ("iphone", "ab"), ("iphone15", "ba"), ("iphone 15", "ab"), ("mate60", "c"), ("t:华为mate60", "c"),
+        ("mate 60 pro", "c"), ("mate60p*", "c"), ("mate6", ""), ("marker1", "e"), ("a1", "e"), ("85", ""), ("3fa8*", "e"),
+    ]).await;
+}
+
+#[tokio::test]
+async fn apostrophes_and_the_punctuation_of_abbreviations_are_optional() {
+    let (_dir, reader) = index_of(&[
+        r#"{"t":"Please Don't Stop"}"#,
+        r#"{"t":"Queen’s l'amour O'Brien's"}"#,
+        r#"{"t":"AC/DC and R.E.M."}"#,
+        r#"{"t":"Rock 'n' Roll, dont"}"#,
+    ])
+    .await;
+    #[rustfmt::skip]
+    assert_finds(&reader, &[
+        ("dont stop", "a"), ("\"please dont stop\"", "a"), ("\"don’t stop\"", "a"), ("don't", "ad"), ("t:dont", "ad"),
+        ("queen", "b"), ("queen's", "b"), ("amour", "b"), ("o'brien", "b"), ("rock'n'roll", "d"),
+        ("acdc", "c"), ("t:rem", "c"), ("R.E.M.", "c"), ("\"ac dc and\"", "c"), ("em", ""),
+    ]).await;
+}
+
+#[tokio::test]
+async fn a_wide_colon_follows_a_known_field_and_is_otherwise_text() {
+    let (_dir, reader) =
+        index_of(&[r#"{"name":"北京","价格":5}"#, r#"{"note":"注意：北京 10:30"}"#]).await;
+    #[rustfmt::skip]
+    assert_finds(&reader, &[
+        ("name：北京", "a"), ("\"name\"：(北京 OR 上海)", "a"), ("价格：>4", "a"), ("note：10:30", "b"),
+        ("注意：北京", "b"), ("note:注意：北京", "b"), ("警告：上海", ""),
+    ]).await;
+}
+
 #[tokio::test]
 async fn bad_queries_are_refused_with_the_fix() {
     let (_dir, reader) = index_of(ALBUMS).await;
@@ -167,7 +258,7 @@ async fn bad_queries_are_refused_with_the_fix() {
 async fn no_query_breaks_the_reader() {
     let (_dir, reader) = index_of(ALBUMS).await;
     let pieces: Vec<_> =
-        " | | |(|)|\"|*|-|:|[|]| TO | OR |NOT |>|5|rock|let|t|artist:|AlbumId:|京|é|,|2021-01"
+        " | | |(|)|\"|*|-|:|[|]| TO | OR |NOT |>|5|rock|let|t|artist:|AlbumId:|京|北京大|：|'|.|mp3|é|,|2021-01"
             .split('|')
             .collect();
     let mut random = fastrand::Rng::with_seed(1);

@@ -63,7 +63,7 @@ fn without_accents(decomposed: &str) -> String {
             'æ' => plain.push_str("ae"),
             'œ' => plain.push_str("oe"),
             'þ' => plain.push_str("th"),
-            'ʼ' | 'ʻ' => plain.push('\''),
+            'ʼ' | 'ʻ' | '’' | '‘' => plain.push('\''),
             _ => plain.push(c),
         }
     }

@@ -11,6 +11,7 @@ mod error;
 mod fold;
 mod format;
 mod merge;
+mod pieces;
 mod query;
 mod reader;
 mod sink;

@@ -5,8 +5,8 @@ use std::ops::Bound;
 
 use tantivy::Term;
 use tantivy::query::{
-    AllQuery, BooleanQuery, EmptyQuery, InvertedIndexRangeQuery, Occur, PhrasePrefixQuery,
-    PhraseQuery, Query, TermQuery, TermSetQuery,
+    AllQuery, BooleanQuery, BoostQuery, EmptyQuery, InvertedIndexRangeQuery, Occur,
+    PhrasePrefixQuery, PhraseQuery, Query, TermQuery, TermSetQuery,
 };
 use tantivy::schema::IndexRecordOption;
 
@@ -15,12 +15,17 @@ use super::format::{PATHS, VALUES_BY_PATH, WORDS, WORDS_BY_PATH};
 use super::snapshot::{ReadError, Snapshot};
 use super::syntax::{Node, Text};
 use super::term::{self, PathKey, Scale};
-use super::tokenizer::words;
+use super::tokenizer::{is_han, words, words_in_pieces};
 
 /// A clause is repeated for each path that it could mean, and documents can have any number of paths.
 const MAX_TERMS: usize = 100_000;
 /// tantivy keeps a cursor open for each word that could end a phrase.
 const MAX_PHRASE_ENDINGS: usize = 10_000;
+
+/// Enough for a phrase in a long document to outrank its words scattered over a short one.
+const ADJACENT_BOOST: f32 = 8.0;
+/// Puts text that is found in pieces below text that is found as typed, and still orders it.
+const PIECES_BOOST: f32 = 0.01;
 
 /// Between bare words these do what a space does; other punctuation, as in `AC/DC`, makes a phrase.
 const LIST_SEPARATORS: [char; 6] = [',', ';', '，', '；', '、', '。'];
@@ -32,13 +37,16 @@ type Compiled = Result<Option<Boxed>, ReadError>;
 type Scope<'a> = Option<&'a [&'a Leaf]>;
 
 pub fn compile(node: &Node, snapshot: &Snapshot) -> Result<Boxed, ReadError> {
-    let query = Compiler { snapshot, terms: Cell::new(0) }.node(node, None)?;
+    let query =
+        Compiler { snapshot, terms: Cell::new(0), ranking_terms: Cell::new(0) }.node(node, None)?;
     Ok(query.unwrap_or_else(|| Box::new(EmptyQuery)))
 }
 
 struct Compiler<'a> {
     snapshot: &'a Snapshot,
     terms: Cell<usize>,
+    /// Counted apart, so that clauses which only rank never get a query refused.
+    ranking_terms: Cell<usize>,
 }
 
 impl Compiler<'_> {
@@ -74,7 +82,32 @@ impl Compiler<'_> {
         if clauses.iter().all(|(occur, _)| *occur == Occur::MustNot) {
             clauses.push((Occur::Must, Box::new(AllQuery)));
         }
+        clauses
+            .extend(self.adjacent(nodes, scope)?.into_iter().map(|query| (Occur::Should, query)));
         Ok(Some(Box::new(BooleanQuery::new(clauses))))
+    }
+
+    /// A phrase for each two bare words in a row, to rank by.
+    fn adjacent(&self, nodes: &[Node], scope: Scope) -> Result<Vec<Boxed>, ReadError> {
+        let bare = nodes.iter().map(|node| match node {
+            Node::Text(text) if !text.is_quoted => Some((words(&text.text), text.is_prefix)),
+            _ => None,
+        });
+        // The `&` of `rock & roll` takes no position in a document either.
+        let bare: Vec<_> =
+            bare.filter(|text| text.as_ref().is_none_or(|(words, _)| !words.is_empty())).collect();
+        let mut queries = Vec::new();
+        self.terms.swap(&self.ranking_terms);
+        for pair in bare.windows(2) {
+            let [Some((first, false)), Some((second, is_prefix))] = pair else { continue };
+            match self.phrase_in(&[&first[..], second].concat(), *is_prefix, scope) {
+                Ok(query) => queries.push(boosted(query, ADJACENT_BOOST)),
+                Err(ReadError::BadQuery(_)) => break,
+                Err(error) => return Err(error),
+            }
+        }
+        self.terms.swap(&self.ranking_terms);
+        Ok(queries)
     }
 
     fn anything(&self, scope: Scope) -> Result<Boxed, ReadError> {
@@ -114,12 +147,14 @@ impl Compiler<'_> {
 
     fn text(&self, text: &Text, scope: Scope) -> Compiled {
         if text.is_quoted {
-            return self.value(&text.text, text.is_prefix, scope);
+            return self.value(text, scope);
         }
         let mut queries = Vec::new();
         let mut parts = text.text.split(LIST_SEPARATORS).peekable();
         while let Some(part) = parts.next() {
-            queries.extend(self.value(part, text.is_prefix && parts.peek().is_none(), scope)?);
+            let is_prefix = text.is_prefix && parts.peek().is_none();
+            let part = Text { text: part.to_owned(), is_quoted: false, is_prefix };
+            queries.extend(self.value(&part, scope)?);
         }
         Ok(if queries.len() > 1 {
             Some(Box::new(BooleanQuery::intersection(queries)))
@@ -129,25 +164,27 @@ impl Compiler<'_> {
     }
 
     /// Matches `text` as words, as a number and as a time: a path may hold any of them.
-    fn value(&self, text: &str, is_prefix: bool, scope: Scope) -> Compiled {
+    fn value(&self, text: &Text, scope: Scope) -> Compiled {
+        let Text { ref text, is_quoted, is_prefix } = *text;
         let words = words(text);
         if words.is_empty() {
             return Ok(None);
         }
-        let mut queries = Vec::new();
-        match scope {
-            None => queries.push(self.phrase(&words, is_prefix, None)?),
-            Some(leaves) => {
-                // A year alone is found as a word of the time.
-                let is_time = text.contains('-') && term::period(text).is_some();
-                for leaf in leaves.iter().filter(|leaf| leaf.has_words) {
-                    queries.push(self.phrase(&words, is_prefix, Some(leaf.key))?);
-                }
-                if is_time {
-                    let bound = Bound::Included(text.to_owned());
-                    queries.push(self.range(&bound, &bound, leaves)?);
-                }
-            }
+        let mut queries = vec![self.phrase_in(&words, is_prefix, scope)?];
+        let pieces = words_in_pieces(text);
+        if pieces != words {
+            queries.push(boosted(self.phrase_in(&pieces, is_prefix, scope)?, PIECES_BOOST));
+        }
+        if !is_quoted && let Some(cover) = self.cover(&words, is_prefix, scope)? {
+            queries.push(boosted(cover, PIECES_BOOST));
+        }
+        // A year alone is found as a word of the time.
+        if let Some(leaves) = scope
+            && text.contains('-')
+            && term::period(text).is_some()
+        {
+            let bound = Bound::Included(text.to_owned());
+            queries.push(self.range(&bound, &bound, leaves)?);
         }
         if let Some(number) = number(text) {
             let leaves = match scope {
@@ -163,6 +200,40 @@ impl Compiler<'_> {
             }
         }
         Ok(Some(any(queries)))
+    }
+
+    /// Chinese is typed without spaces, so a run may be several words that a document has apart. With no
+    /// dictionary to tell where they end, each character must occur beside one of its two neighbours.
+    fn cover(&self, words: &[String], is_prefix: bool, scope: Scope) -> Compiled {
+        // Text in other scripts stays together: pairs of kana or of Thai letters occur everywhere.
+        let units: Vec<_> = words.chunk_by(|a, b| !is_han(a) && !is_han(b)).collect();
+        if units.len() < 3 {
+            return Ok(None);
+        }
+        let last = units.len() - 1;
+        let piece = |from: usize, to: usize| {
+            self.phrase_in(&units[from..=to].concat(), is_prefix && to == last, scope)
+        };
+        let covered = (0..=last).map(|at| {
+            if !is_han(&units[at][0]) {
+                return piece(at, at);
+            }
+            let pairs = (at.saturating_sub(1)..last.min(at + 1)).map(|from| piece(from, from + 1));
+            pairs.collect::<Result<_, _>>().map(any)
+        });
+        Ok(Some(Box::new(BooleanQuery::intersection(covered.collect::<Result<_, _>>()?))))
+    }
+
+    fn phrase_in(
+        &self,
+        words: &[String],
+        is_prefix: bool,
+        scope: Scope,
+    ) -> Result<Boxed, ReadError> {
+        let Some(leaves) = scope else { return self.phrase(words, is_prefix, None) };
+        let leaves = leaves.iter().filter(|leaf| leaf.has_words);
+        let queries = leaves.map(|leaf| self.phrase(words, is_prefix, Some(leaf.key)));
+        queries.collect::<Result<_, _>>().map(any)
     }
 
     fn phrase(
@@ -270,6 +341,10 @@ impl Compiler<'_> {
 
 fn any(mut queries: Vec<Boxed>) -> Boxed {
     if queries.len() == 1 { queries.remove(0) } else { Box::new(BooleanQuery::union(queries)) }
+}
+
+fn boosted(query: Boxed, boost: f32) -> Boxed {
+    Box::new(BoostQuery::new(query, boost))
 }
 
 fn word_term(key: Option<PathKey>, word: &str) -> Term {

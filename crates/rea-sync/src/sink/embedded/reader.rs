@@ -10,7 +10,6 @@ use tantivy::directory::MmapDirectory;
 use super::error::{blocking, explain};
 use super::format;
 use super::snapshot::{ReadError, Snapshot};
-use super::syntax;
 use super::writer::lock;
 use crate::sink::{Document, Hits, IndexReader, Page, SinkError};
 
@@ -99,7 +98,7 @@ impl IndexReader for EmbeddedReader {
             );
             return Err(SinkError::BadQuery(message));
         }
-        let query = syntax::parse(query).map_err(SinkError::BadQuery)?;
+        let query = query.to_owned();
         self.read(move |snapshot| snapshot.search(&query, page)).await
     }
 

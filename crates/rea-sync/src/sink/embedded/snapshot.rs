@@ -18,7 +18,7 @@ use tantivy::{
 use super::catalog::Catalog;
 use super::format::{ID, ID_NAME, SOURCE};
 use super::query;
-use super::syntax::Node;
+use super::syntax;
 use super::term::{id_from_text, id_term, id_text};
 use crate::sink::{Document, Hit, Hits, Page};
 
@@ -63,8 +63,11 @@ impl Snapshot {
         self.searcher.num_docs()
     }
 
-    pub fn search(&self, query: &Node, page: Page) -> Result<Hits, ReadError> {
-        let query = query::compile(query, self)?;
+    pub fn search(&self, query: &str, page: Page) -> Result<Hits, ReadError> {
+        let is_field =
+            |name: &str| self.catalog().is_ok_and(|catalog| !catalog.under(name).is_empty());
+        let query = syntax::parse(query, &is_field).map_err(ReadError::BadQuery)?;
+        let query = query::compile(&query, self)?;
         if page.limit == 0 {
             return Ok(Hits { total: query.count(&self.searcher)? as u64, hits: Vec::new() });
         }

@@ -8,6 +8,8 @@ const MAX_QUERY_BYTES: usize = 16_384;
 const MAX_NESTING: usize = 32;
 
 const QUOTES: [char; 4] = ['"', '“', '”', '„'];
+/// What Chinese and Japanese keyboards type for a colon.
+const WIDE_COLON: char = '：';
 
 #[derive(Debug)]
 pub enum Node {
@@ -44,7 +46,7 @@ impl Text {
 }
 
 /// The query's tree, or a message for the one who typed it.
-pub fn parse(query: &str) -> Result<Node, String> {
+pub fn parse(query: &str, is_field: &dyn Fn(&str) -> bool) -> Result<Node, String> {
     if query.len() > MAX_QUERY_BYTES {
         return Err(format!(
             "the query has {} bytes and the limit is {MAX_QUERY_BYTES}; shorten it",
@@ -54,7 +56,7 @@ pub fn parse(query: &str) -> Result<Node, String> {
     if query.trim().is_empty() {
         return Ok(Node::Anything);
     }
-    let node = Parser { rest: query, depth: 0 }.alternatives(false)?;
+    let node = Parser { rest: query, depth: 0, is_field }.alternatives(false)?;
     // Operators with nothing to work on are words: `OR` is also a state.
     Ok(node.unwrap_or_else(|| Node::Text(Text::bare(query))))
 }
@@ -62,6 +64,7 @@ pub fn parse(query: &str) -> Result<Node, String> {
 struct Parser<'a> {
     rest: &'a str,
     depth: usize,
+    is_field: &'a dyn Fn(&str) -> bool,
 }
 
 impl<'a> Parser<'a> {
@@ -108,11 +111,17 @@ impl<'a> Parser<'a> {
 
     /// Takes `name:` or `"a name":` if a value follows at once, unlike in `Live: 1975`, `http://` and `std::fs`.
     fn field_name(&mut self) -> Option<&'a str> {
-        let (name, after) = match quoted(self.rest) {
-            Some(split) => split,
-            None => self.rest.split_at(self.word().find(':').filter(|&at| at > 0)?),
+        let before = |colon: char| match quoted(self.rest) {
+            Some((name, after)) => Some((name, after.strip_prefix(colon)?)),
+            None => {
+                let (name, _) =
+                    self.word().split_once(colon).filter(|(name, _)| !name.is_empty())?;
+                Some((name, &self.rest[name.len() + colon.len_utf8()..]))
+            }
         };
-        let value = after.strip_prefix(':')?;
+        // Prose has no space after a wide colon, so only a known name tells a field from a sentence.
+        let (name, value) =
+            before(WIDE_COLON).filter(|(name, _)| (self.is_field)(name)).or_else(|| before(':'))?;
         let is_value = value.starts_with(|c: char| !c.is_whitespace() && c != ':' && c != ')');
         (is_value && !value.starts_with("//")).then(|| {
             self.rest = value;

@@ -71,6 +71,8 @@ impl Writer {
             .num_worker_threads(
                 std::thread::available_parallelism()?.get().min(MAX_INDEXING_THREADS),
             )
+            // Each index keeps its threads while idle, and a process may hold dozens of indexes.
+            .num_merge_threads(1)
             .memory_budget_per_thread(ARENA_BYTES_PER_THREAD)
             .build();
         let tantivy = index.writer_with_options(options)?;
