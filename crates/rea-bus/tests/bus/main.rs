@@ -3,11 +3,16 @@
 mod backpressure;
 mod batches;
 mod concurrency;
+mod control;
+mod deadlocks;
 mod events;
 mod failure;
 mod futures_and_streams;
 mod lifecycle;
+mod observing;
 mod ordering;
+mod overflow_cases;
 mod random;
+mod recovery;
 mod support;
 mod topics;

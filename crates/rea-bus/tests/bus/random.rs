@@ -1,11 +1,12 @@
 //! Random publishers, subscribers, policies and faults, checked against what must always hold.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use fastrand::Rng;
-use rea_bus::{Bus, EventRef, Failure, Overflow, Subscription};
+use rea_bus::{Breaker, Bus, EventRef, Failure, Overflow, Refusal, Subscription};
 
 use crate::support::*;
 
@@ -78,14 +79,16 @@ struct Subscriber {
     topics: &'static [usize],
     modulus: u32,
     is_lossless: bool,
+    hooked: Option<Arc<AtomicU64>>,
 }
 
 fn subscribe(bus: &Bus, random: &mut Rng) -> Subscriber {
     let patterns: [(_, &[usize]); 4] =
         [(">", &[0, 1, 2]), ("a.*", &[0, 1]), ("*.x", &[0, 2]), ("b.x", &[2])];
     let (pattern, topics) = patterns[random.usize(..4)];
-    let lossy = [Overflow::DropNewest, Overflow::DropOldest, Overflow::LatestPerKey];
-    let overflow = lossy.get(random.usize(..7)).copied().unwrap_or(Overflow::Wait);
+    let lossy =
+        [Overflow::DropNewest, Overflow::DropOldest, Overflow::LatestPerKey, Overflow::DeadLetter];
+    let overflow = lossy.get(random.usize(..9)).copied().unwrap_or(Overflow::Wait);
     let (concurrency, modulus) = ([1, 1, 2, 5][random.usize(..4)], random.u32(1..3));
     let capacity = [1, 7, 100, 16_384, 16_384][random.usize(..5)];
     let mut builder = bus
@@ -93,6 +96,23 @@ fn subscribe(bus: &Bus, random: &mut Rng) -> Subscriber {
         .buffer(capacity, overflow)
         .concurrency(concurrency)
         .retry(AT_ONCE);
+    let hooked = Arc::new(AtomicU64::new(0));
+    let hook = hooked.clone();
+    let has_hook = random.bool();
+    if has_hook {
+        builder = builder.on_discard(move |_, _| {
+            hook.fetch_add(1, SeqCst);
+        });
+    }
+    let has_time_to_live = random.u8(..8) == 0;
+    builder = match random.u8(..6) {
+        _ if has_time_to_live => builder.time_to_live(Duration::from_millis(2)),
+        0 => builder
+            .breaker(Breaker::after(2, Duration::MAX).probe_every(Duration::from_micros(200))),
+        1 => builder.rate_limit(200_000.0, 50),
+        2 => builder.own_threads(2),
+        _ => builder.breaker(Breaker::off()),
+    };
     if modulus > 1 {
         builder = builder.filter(move |event| event.payload().number % modulus == 0);
     }
@@ -117,7 +137,8 @@ fn subscribe(bus: &Bus, random: &mut Rng) -> Subscriber {
         witness: seen,
         topics,
         modulus,
-        is_lossless: overflow == Overflow::Wait,
+        is_lossless: overflow == Overflow::Wait && !has_time_to_live,
+        hooked: has_hook.then_some(hooked),
     }
 }
 
@@ -145,16 +166,31 @@ fn run(seed: u64) {
         for notes in &notes {
             scope.spawn(|| {
                 for note in notes.iter() {
-                    let draft = bus.event(TOPICS[note.topic], note.clone()).priority(note.priority);
-                    if let Some(key) = note.key { draft.key(key) } else { draft }
-                        .publish_timeout(PATIENCE)
-                        .unwrap();
+                    let publish = || {
+                        let draft =
+                            bus.event(TOPICS[note.topic], note.clone()).priority(note.priority);
+                        note.key
+                            .into_iter()
+                            .fold(draft, |draft, key| draft.key(key))
+                            .publish_timeout(PATIENCE)
+                    };
+                    while let Err(error) = publish() {
+                        assert!(
+                            matches!(error.refusal(), Refusal::Stalled { .. }),
+                            "seed {seed}: {error}"
+                        );
+                        std::thread::yield_now();
+                    }
                 }
             });
         }
         for _ in 0..10 {
             let passer_by = subscribe(&bus, &mut random).subscription;
             std::thread::yield_now();
+            let resized = &subscribers[random.usize(..subscribers.len())].subscription;
+            if random.u8(..8) == 0 {
+                resized.set_capacity(random.usize(1..300)).unwrap();
+            }
             bus.snapshot().subscriptions.iter().for_each(|stats| assert_accounted(stats.counts));
             if random.bool() {
                 assert_accounted(passer_by.close_blocking().counts);
@@ -163,11 +199,12 @@ fn run(seed: u64) {
     });
     idle(&bus);
 
-    for Subscriber { subscription, witness, topics, modulus, is_lossless } in subscribers {
+    for Subscriber { subscription, witness, topics, modulus, is_lossless, hooked } in subscribers {
         let counts = subscription.close_blocking().counts;
         let witness = witness.lock().unwrap();
         assert_eq!(witness.faults, [""; 0], "seed {seed}");
         assert_accounted(counts);
+        hooked.inspect(|hooked| assert_eq!(hooked.load(SeqCst), counts.discarded, "seed {seed}"));
         let wanted = || {
             notes.iter().flatten().filter(|n| topics.contains(&n.topic) && n.number % modulus == 0)
         };

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::{Duration, Instant};
 
-use rea_bus::{Bus, Counts, Retry, Subscription, SubscriptionBuilder};
+use rea_bus::{Bus, Counts, ManualClock, Retry, Subscription, SubscriptionBuilder};
 
 /// Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(30);
@@ -120,4 +120,39 @@ pub fn assert_accounted(counts: Counts) {
         handled + discarded + dead_lettered + queued + in_flight,
         "{counts:?}"
     );
+}
+
+pub fn on_manual_clock() -> (Bus, ManualClock) {
+    let clock = ManualClock::new();
+    (Bus::builder().clock(&clock).build(), clock)
+}
+
+/// Moves the clock between two moments of rest.
+#[track_caller]
+pub fn advance(bus: &Bus, clock: &ManualClock, millis: u64) {
+    idle(bus);
+    clock.advance(Duration::from_millis(millis));
+    idle(bus);
+}
+
+/// What every bus in this process has logged.
+pub fn logged() -> String {
+    static LOG: Mutex<Vec<u8>> = Mutex::new(Vec::new());
+    struct Writer;
+    impl std::io::Write for Writer {
+        fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+            LOG.lock().unwrap().write(bytes)
+        }
+
+        fn flush(&mut self) -> std::io::Result<()> {
+            Ok(())
+        }
+    }
+    static STARTED: std::sync::Once = std::sync::Once::new();
+    STARTED.call_once(|| tracing_subscriber::fmt().with_writer(|| Writer).init());
+    String::from_utf8_lossy(&LOG.lock().unwrap()).into()
+}
+
+pub fn lines_logged(words: &[&str]) -> usize {
+    logged().lines().filter(|line| words.iter().all(|word| line.contains(word))).count()
 }

@@ -275,6 +275,11 @@ impl<T: Payload> Mailbox<T> {
                     return Ok(Step::Slice(self.begin_slice(segment, rules, control, outbox)));
                 }
             }
+            if self.is_paused(rules) {
+                // A probe chooses among all that wait.
+                self.frozen = true;
+                return Err(self.inbox.take_all());
+            }
             if self.inbox.has_copies() || self.startable_from_backlog(rules) == 0 {
                 self.frozen = true;
                 return Err(self.inbox.take_for_backlog());

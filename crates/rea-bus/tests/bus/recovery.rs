@@ -1,0 +1,174 @@
+//! The breaker, timeouts, and dead letters that look after themselves.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+use rea_bus::{
+    Breaker, BreakerState, Failure, Overflow, Refusal, Retry, Subscription, SubscriptionBuilder,
+};
+
+use crate::support::*;
+
+/// Records every call. Event 0 always fails, and the others until they are mended.
+fn flaky(builder: SubscriptionBuilder<u32>) -> (Subscription, Seen<u32>, Arc<AtomicBool>) {
+    let (calls, mended) = (Seen::new(), Arc::new(AtomicBool::new(false)));
+    let (record, is_mended) = (calls.clone(), mended.clone());
+    let subscription = builder.handle(move |event| {
+        record.push(*event.payload());
+        (is_mended.load(SeqCst) && *event.payload() > 0).then_some(()).ok_or("down")
+    });
+    (subscription.unwrap(), calls, mended)
+}
+
+#[test]
+fn by_default_twenty_failures_pause_it_and_a_probe_resumes_it_in_order() {
+    let (bus, clock) = on_manual_clock();
+    let (subscription, calls, mended) =
+        flaky(bus.subscribe("t").retry(Retry::never()).buffer(10, Overflow::Wait));
+    publish_all(&bus, "t", 1..=30);
+    advance(&bus, &clock, 9_999);
+    assert_eq!((calls.now().len(), subscription.stats().breaker), (20, BreakerState::Open));
+    assert!(matches!(
+        bus.publish_blocking("t", 31_u32).unwrap_err().refusal(),
+        Refusal::Stalled { .. }
+    ));
+
+    advance(&bus, &clock, 1);
+    assert_eq!((calls.now().len(), subscription.stats().paused), (21, true));
+    mended.store(true, SeqCst);
+    advance(&bus, &clock, 10_000);
+    assert_eq!(
+        (calls.now(), subscription.stats().breaker),
+        (Vec::from_iter(1..=30), BreakerState::Closed)
+    );
+}
+
+#[test]
+fn the_breaker_works_for_futures_and_batches_too() {
+    let (bus, clock) = on_manual_clock();
+    let builder = || {
+        bus.subscribe::<u32>("t").retry(Retry::never()).breaker(Breaker::after(2, Duration::MAX))
+    };
+    let fail = || Err::<(), _>("down");
+    let subscriptions = [
+        builder().handle_async(move |_| async move { fail() }).unwrap(),
+        builder().handle_batch(1, Duration::ZERO, move |_| fail()).unwrap(),
+        builder().handle_batch_async(1, Duration::ZERO, move |_| async move { fail() }).unwrap(),
+    ];
+    publish_all(&bus, "t", 1..=9);
+    advance(&bus, &clock, 10_000);
+    assert_eq!(subscriptions.map(|subscription| subscription.stats().counts.dead_lettered), [3; 3]);
+}
+
+#[test]
+fn failures_that_are_far_apart_permanent_or_broken_by_a_success_leave_it_closed() {
+    let (bus, clock) = on_manual_clock();
+    let builder = |topic| bus.subscribe::<u32>(topic).retry(Retry::never());
+    let (rare, ..) = flaky(builder("rare"));
+    let (mixed, _, mended) = flaky(builder("mixed"));
+    let (off, ..) = flaky(builder("t").breaker(Breaker::off()));
+    let invalid = builder("t").handle(|_| Err::<(), _>(Failure::permanent("invalid"))).unwrap();
+    mended.store(true, SeqCst);
+    publish_all(&bus, "mixed", (0..100).map(|number| number % 2));
+    publish_all(&bus, "t", 0..50);
+    for _ in 0..50 {
+        publish_all(&bus, "rare", [0]);
+        advance(&bus, &clock, 4_000);
+    }
+    assert_eq!(
+        [rare, mixed, off, invalid].map(|subscription| subscription.stats().counts.dead_lettered),
+        [50; 4]
+    );
+}
+
+#[test]
+fn one_bad_key_cannot_hold_the_breaker_open() {
+    for retry in [
+        Retry::never(),
+        Retry::forever().backoff(Duration::from_millis(1), Duration::from_millis(1)),
+    ] {
+        let (bus, clock) = on_manual_clock();
+        let (subscription, _, mended) = flaky(bus.subscribe("t").concurrency(2).retry(retry));
+        mended.store(true, SeqCst);
+        (0..500).for_each(|_| bus.event("t", 0_u32).key("bad").publish_blocking().unwrap());
+        (0..20).for_each(|_| advance(&bus, &clock, 1));
+        assert!(subscription.stats().paused);
+        (1..=5_u32)
+            .for_each(|number| bus.event("t", number).key(number).publish_blocking().unwrap());
+        (0..2).for_each(|_| advance(&bus, &clock, 10_000));
+        assert_eq!(subscription.stats().counts.handled, 5);
+    }
+}
+
+#[test]
+fn a_future_that_times_out_is_dropped_and_retried() {
+    let (bus, clock) = on_manual_clock();
+    let (calls, held) = (Seen::new(), Arc::new(()));
+    let (record, weak) = (calls.clone(), Arc::downgrade(&held));
+    let builder = bus
+        .subscribe::<u32>("t")
+        .timeout(Duration::from_secs(1))
+        .retry(Retry::times(1).backoff(Duration::ZERO, Duration::ZERO));
+    let subscription = builder.handle_async(move |_| {
+        let (held, record) = (weak.upgrade(), record.clone());
+        async move {
+            record.push(());
+            std::future::pending::<()>().await;
+            drop(held);
+        }
+    });
+    let subscription = subscription.unwrap();
+    bus.publish_blocking("t", 1_u32).unwrap();
+    for attempt in 1..=2 {
+        calls.at_least(attempt);
+        clock.advance(Duration::from_secs(1));
+    }
+    eventually(|| subscription.stats().dead_letters == 1);
+    assert_eq!(subscription.dead_letters()[0].cause(), "timed out after 1s");
+    assert_eq!((subscription.stats().timeouts, Arc::strong_count(&held)), (2, 1));
+}
+
+#[test]
+fn a_blocking_call_that_times_out_is_reported_and_keeps_its_place() {
+    let (bus, clock) = on_manual_clock();
+    let (subscription, seen, gate) =
+        stuck(&bus, bus.subscribe("t").timeout(Duration::from_secs(1)));
+    publish_all(&bus, "t", [1]);
+    clock.advance(Duration::from_secs(1));
+    assert_eq!((subscription.stats().timeouts, seen.now().len()), (1, 0));
+    gate.open();
+    assert_eq!(subscription.close_blocking().counts.handled, 2);
+}
+
+#[test]
+fn dead_letters_can_be_redelivered_by_time_even_when_they_have_paused_it() {
+    let (bus, clock) = on_manual_clock();
+    let builder = bus
+        .subscribe("t")
+        .retry(Retry::never())
+        .max_dead_letters(2)
+        .redeliver_after(Duration::from_secs(60));
+    let (subscription, calls, mended) = flaky(builder);
+    publish_all(&bus, "t", 1..=3);
+    advance(&bus, &clock, 59_999);
+    mended.store(true, SeqCst);
+    assert_eq!(calls.now(), [1, 2]);
+    advance(&bus, &clock, 1);
+    assert_eq!((calls.now(), subscription.stats().dead_letters), (vec![1, 2, 3, 1, 2], 0));
+}
+
+#[test]
+fn evicting_keeps_the_newest_dead_letters_and_never_pauses() {
+    let (bus, _clock) = on_manual_clock();
+    let (subscription, ..) =
+        flaky(bus.subscribe("t").retry(Retry::never()).max_dead_letters(2).evict_dead_letters());
+    publish_all(&bus, "t", 1..=9);
+    idle(&bus);
+    let kept: Vec<_> = subscription
+        .dead_letters()
+        .iter()
+        .map(|letter| *letter.event::<u32>().unwrap().payload())
+        .collect();
+    assert_eq!((kept, subscription.stats().paused), (vec![8, 9], false));
+}
