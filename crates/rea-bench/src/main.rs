@@ -2,20 +2,21 @@
 
 mod bus;
 mod report;
+#[cfg(feature = "sync")]
 mod sync;
 
 use clap::Parser;
 
-/// Measures rea beside its peers. With no names, it runs everything.
+/// Measures rea beside its peers.
 #[derive(Parser)]
 struct Arguments {
-    /// What to run
-    #[arg(value_parser = ["routed", "pipe", "fan-out", "keyed", "load", "changes"])]
+    /// What to run; everything if nothing is named. An unknown name lists them all
     names: Vec<String>,
     /// How many samples to take of each contestant
     #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..))]
     samples: u32,
     /// How many albums the catalog has
+    #[cfg(feature = "sync")]
     #[arg(long, default_value_t = 100_000, value_parser = clap::value_parser!(u32).range(1_000..))]
     albums: u32,
     /// Leave the peers out, as when profiling
@@ -23,26 +24,42 @@ struct Arguments {
     only_rea: bool,
 }
 
+type Benchmark<'a> = (&'static str, Box<dyn Fn() -> anyhow::Result<()> + 'a>);
+
 fn main() -> anyhow::Result<()> {
     let arguments = Arguments::parse();
-    let wanted =
-        |name: &str| arguments.names.is_empty() || arguments.names.iter().any(|n| n == name);
-    for workload in bus::Workload::all().iter().filter(|workload| wanted(workload.name)) {
-        bus::compare(workload, arguments.samples, arguments.only_rea)?;
+    let Arguments { names, samples, only_rea, .. } = &arguments;
+    let mut all: Vec<Benchmark<'_>> = Vec::new();
+    for workload in bus::Workload::all() {
+        all.push((workload.name, Box::new(move || bus::compare(&workload, *samples, *only_rea))));
     }
-    if wanted("load") || wanted("changes") {
-        let (runtime, catalog) =
-            (tokio::runtime::Runtime::new()?, sync::Catalog::create(arguments.albums)?);
-        if wanted("load") {
-            runtime.block_on(sync::compare_loads(
-                &catalog,
-                arguments.samples,
-                arguments.only_rea,
-            ))?;
-        }
-        if wanted("changes") {
-            runtime.block_on(sync::time_changes(&catalog))?;
-        }
+    all.push(("latency", Box::new(|| bus::compare_latency(*samples))));
+    all.push(("neighbours", Box::new(bus::time_beside_blockers)));
+    all.push(("matching", Box::new(|| bus::compare_matching(*samples))));
+    #[cfg(feature = "sync")]
+    {
+        let prepare = || {
+            anyhow::Ok((tokio::runtime::Runtime::new()?, sync::Catalog::create(arguments.albums)?))
+        };
+        let load = move || {
+            prepare().and_then(|(runtime, catalog)| {
+                runtime.block_on(sync::compare_loads(&catalog, *samples, *only_rea))
+            })
+        };
+        let changes = move || {
+            prepare().and_then(|(runtime, catalog)| runtime.block_on(sync::time_changes(&catalog)))
+        };
+        all.extend::<[Benchmark<'_>; 2]>([
+            ("load", Box::new(load)),
+            ("changes", Box::new(changes)),
+        ]);
     }
-    Ok(())
+
+    let known: Vec<_> = all.iter().map(|(name, _)| *name).collect();
+    if let Some(unknown) = names.iter().find(|name| !known.contains(&name.as_str())) {
+        anyhow::bail!("there is no benchmark `{unknown}`; choose from {}", known.join(", "));
+    }
+    let mut wanted =
+        all.iter().filter(|(name, _)| names.is_empty() || names.iter().any(|n| n == name));
+    wanted.try_for_each(|(_, benchmark)| benchmark())
 }

@@ -38,6 +38,11 @@ pub(crate) fn trace() -> Option<TraceContext> {
 }
 
 #[inline]
+pub(crate) fn has_trace() -> bool {
+    trace().is_some()
+}
+
+#[inline]
 pub(crate) fn set_trace(trace: Option<TraceContext>) {
     TRACE.with(|current| current.set(trace));
 }

@@ -70,7 +70,7 @@ pub use subscription::{
     RecvError, Retry, SendError, Sender, SubscribeError, Subscription, SubscriptionBuilder,
     Verdict,
 };
-pub use topic::{MAX_TOPIC_BYTES, TopicError};
+pub use topic::{MAX_TOPIC_BYTES, Matcher, TopicError};
 
 /// The future that a [`spawner`](BusBuilder::spawner) is given to run.
 pub type BoxFuture = std::pin::Pin<Box<dyn Future<Output = ()> + Send>>;

@@ -1,6 +1,8 @@
 //! The bus's throughput, beside channels wired up as buses.
 
 mod cores;
+mod latency;
+mod matching;
 mod peers;
 mod rea;
 mod workload;
@@ -11,7 +13,10 @@ use anyhow::ensure;
 
 use crate::report::{median, verdict};
 use cores::Distance;
+pub use latency::{compare_latency, time_beside_blockers};
+pub use matching::compare_matching;
 pub use workload::Workload;
+use workload::{Message, OnHeap, Plain, Twist};
 
 /// How long one run took, and the sum of what its subscribers counted.
 struct Run {
@@ -37,9 +42,9 @@ struct Contestant {
 }
 
 /// A sample should last this long: enough to even out, too short for the cores to move often.
-const SAMPLE_SECONDS: f64 = 0.25;
-const TRIAL_SECONDS: f64 = 0.08;
-const FIRST_TRIAL_EVENTS: usize = 50_000;
+const SAMPLE_SECONDS: f64 = 0.15;
+const TRIAL_SECONDS: f64 = 0.05;
+const FIRST_TRIAL_DELIVERIES: usize = 100_000;
 
 /// Returns events a second.
 fn measure(workload: &Workload, runner: &Runner, events: usize) -> anyhow::Result<f64> {
@@ -56,7 +61,8 @@ fn best_setting<'a>(
 ) -> anyhow::Result<(&'a (String, Runner), f64)> {
     let mut best = (&contestant.settings[0], 0.0);
     for setting in &contestant.settings {
-        let rough = measure(workload, &setting.1, FIRST_TRIAL_EVENTS)?;
+        let rough =
+            measure(workload, &setting.1, FIRST_TRIAL_DELIVERIES / workload.subscribers_per_topic)?;
         let rate = measure(workload, &setting.1, (rough * TRIAL_SECONDS) as usize)?;
         if rate > best.1 {
             best = (setting, rate);
@@ -65,11 +71,16 @@ fn best_setting<'a>(
     Ok(best)
 }
 
+fn contestants<M: Message>(workload: &Workload, only_rea: bool) -> Vec<Contestant> {
+    let peers = if only_rea { Vec::new() } else { peers::contestants::<M>(workload) };
+    std::iter::once(rea::contestant::<M>()).chain(peers).collect()
+}
+
 pub fn compare(workload: &Workload, samples: u32, only_rea: bool) -> anyhow::Result<()> {
-    let mut contestants = vec![rea::contestant()];
-    if !only_rea {
-        contestants.extend(peers::contestants(workload));
-    }
+    let contestants = match workload.twist {
+        Twist::Heap => contestants::<OnHeap>(workload, only_rea),
+        _ => contestants::<Plain>(workload, only_rea),
+    };
     let chosen = contestants.iter().map(|contestant| best_setting(workload, contestant));
     let chosen = chosen.collect::<anyhow::Result<Vec<_>>>()?;
 

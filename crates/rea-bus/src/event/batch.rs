@@ -127,28 +127,54 @@ impl<T> Batch<T> {
             }
             None => (headers.heads[index - 1].topic_start, headers.heads[index - 1].topic_len),
         };
-        let Options { key, priority, overrides, receipt } = options;
-        let (key_kind, key) = match key {
+        let (key_kind, key) = match options.key.as_ref().map(Key::as_u64) {
             None => (KeyKind::None, 0),
-            Some(key) => match key.as_u64() {
-                Some(number) => (KeyKind::Inline, number),
-                None => {
-                    headers.long_keys.push(key);
-                    (KeyKind::Long, headers.long_keys.len() as u64 - 1)
-                }
-            },
+            Some(Some(number)) => (KeyKind::Inline, number),
+            Some(None) => (KeyKind::Long, headers.long_keys.len() as u64),
         };
-        if priority != 0 {
-            headers.has_priorities = true;
+        headers.heads.push(Head {
+            key,
+            topic_start,
+            topic_len,
+            priority: options.priority,
+            key_kind,
+        });
+        let is_plain =
+            options.priority == 0 && options.overrides.is_none() && options.receipt.is_none();
+        if is_plain && !matches!(key_kind, KeyKind::Long) && !context::has_trace() {
+            // It owns nothing, and dropping it would have it built in memory first.
+            std::mem::forget(options);
+        } else {
+            let Options { key, priority, overrides, receipt } = options;
+            self.add_rare_parts(
+                key.filter(|_| matches!(key_kind, KeyKind::Long)),
+                priority,
+                overrides,
+                receipt,
+            );
         }
-        if overrides.is_some() || context::trace().is_some() {
-            headers.add_overrides(overrides);
-        }
-        if let Some(receipt) = receipt {
-            self.receipts.push((index as u32, receipt));
-        }
-        headers.heads.push(Head { key, topic_start, topic_len, priority, key_kind });
         self.payloads.push(payload);
+    }
+
+    #[inline(never)]
+    fn add_rare_parts(
+        &mut self,
+        long_key: Option<Key>,
+        priority: u8,
+        given: Option<Box<Overrides>>,
+        receipt: Option<Receipt>,
+    ) {
+        let (index, headers) = (self.payloads.len() as u32, &mut self.headers);
+        headers.long_keys.extend(long_key);
+        headers.has_priorities |= priority > 0;
+        self.receipts.extend(receipt.map(|receipt| (index, receipt)));
+        if given.is_some() || context::has_trace() {
+            let mut overrides = given.map(|given| *given).unwrap_or_default();
+            // An event that a handler publishes inherits the context of the one being handled.
+            overrides.trace = overrides.trace.or_else(context::trace);
+            headers.has_traces |= overrides.trace.is_some();
+            headers.overrides.push((index, overrides));
+        }
     }
 
     #[inline(never)]
@@ -264,15 +290,6 @@ impl Headers {
     #[inline]
     fn overrides(&self, index: u32) -> Option<&Overrides> {
         find_by_index(&self.overrides, index)
-    }
-
-    /// An event that a handler publishes inherits the trace context of the one being handled.
-    #[inline(never)]
-    fn add_overrides(&mut self, given: Option<Box<Overrides>>) {
-        let mut overrides = given.map(|given| *given).unwrap_or_default();
-        overrides.trace = overrides.trace.or_else(context::trace);
-        self.has_traces |= overrides.trace.is_some();
-        self.overrides.push((self.heads.len() as u32, overrides));
     }
 }
 

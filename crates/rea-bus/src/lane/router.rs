@@ -65,6 +65,7 @@ impl<T: Payload> Lane<T> {
         }
         if let Some((last_swap, _)) = last
             && SMALL_BATCH.contains(&intake.batch.len())
+            && intake.tolls.is_empty()
         {
             drop(intake);
             while last_swap.elapsed() < BREATHER && !self.clock.pool.has_ready() {

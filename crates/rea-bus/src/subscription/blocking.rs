@@ -97,7 +97,7 @@ impl<T: Payload> Task for Subscriber<T> {
     fn run(self: Arc<Self>, worker: &Worker) -> Option<TaskRef> {
         let (rules, control, pool) = (&self.rules, &self.control, self.pool());
         let mut bounds =
-            Bounds { control, is_watched: !rules.is_serial(), pool, tick: pool.tick() };
+            Bounds { control, is_watched: rules.shares_slices(), pool, tick: pool.tick() };
         let (mut job, mut outbox) = (Job::default(), Outbox::default());
         let _inside = Inside::enter(self.caller, worker);
         let mut state = self.state.lock();
@@ -118,8 +118,10 @@ impl<T: Payload> Task for Subscriber<T> {
                 Step::Stop => break false,
             };
             let pace = &state.mailbox.pace;
-            let (is_timed, blocks) =
-                (pace.wants_timing() || bounds.is_watched && segment.is_some(), pace.is_blocking());
+            let (is_timed, blocks) = (
+                pace.wants_timing() || !rules.is_serial() && segment.is_some(),
+                pace.is_blocking(),
+            );
             self.settle(state, &mut outbox, None);
             if blocks {
                 worker.expect_blocking(pool);

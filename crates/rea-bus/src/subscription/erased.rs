@@ -181,7 +181,7 @@ impl<T: Payload> AnySubscriber for Subscriber<T> {
                 }
             }
             for entry in &mut replayed {
-                entry.ticket.is_replay = true;
+                entry.ticket.has_room = true;
                 if self.rules.gate_counts() {
                     self.rules.gate.charge(entry.event.key());
                 }

@@ -309,15 +309,16 @@ impl<T: Payload> SubscriptionBuilder<T> {
         let looks_at_each = policies.rate.is_some()
             || policies.time_to_live.is_some()
             || policies.timeout.is_some();
-        // Only a thread's slice can be watched and taken back, as concurrency needs.
+        let shares_slices = self.concurrency > 1 || overflow != Overflow::Wait;
+        // A future's slice cannot be taken back.
         let can_slice =
-            batching.is_none() && (self.concurrency == 1 || matches!(launch, Launch::Pool));
+            batching.is_none() && !(shares_slices && matches!(launch, Launch::Future(_)));
         let rules = Rules {
             capacity: AtomicUsize::new(capacity),
             gate_counts: AtomicBool::new(gate_counts),
             concurrency: self.concurrency as u32,
             overflow,
-            borrows: overflow == Overflow::Wait
+            borrows: overflow != Overflow::LatestPerKey
                 && can_slice
                 && !looks_at_each
                 && !matches!(home, Home::Alone),

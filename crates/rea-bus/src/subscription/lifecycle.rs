@@ -122,8 +122,8 @@ impl<T: Payload> Subscriber<T> {
         }
         let (rules, capacity) = (&self.rules, capacity.min(UNBOUNDED));
         self.change(|state, outbox| {
+            state.mailbox.recall(rules, &self.control, outbox);
             let before = rules.capacity.swap(capacity, Relaxed);
-            state.mailbox.trim(rules, outbox);
             if state.mailbox.phase != Phase::Live {
                 return;
             }
@@ -142,6 +142,10 @@ impl<T: Payload> Subscriber<T> {
             }
             rules.gate.wake_waiters(&mut outbox.wakers);
         });
+        let mut outbox = Outbox::default();
+        let mut state = self.enforce_capacity(self.state.lock(), &mut outbox);
+        state.mailbox.trim(rules, &mut outbox);
+        self.settle(state, &mut outbox, None);
         Ok(())
     }
 

@@ -36,7 +36,9 @@ impl<T: Payload> Subscriber<T> {
             self.rules.borrows && receipts.is_empty() && !self.may_need_copies(&batch.headers);
         if is_plain && self.callbacks.is_none() && self.window.holds_all(batch) {
             let mut state = self.state.lock();
-            if state.mailbox.can_borrow() && state.paid_from <= batch.headers.position {
+            if state.mailbox.can_borrow(segment.len(), &self.rules)
+                && state.paid_from <= batch.headers.position
+            {
                 state.mailbox.receive_segment(segment);
                 return self.settle(state, &mut Outbox::default(), Some(ready));
             }
@@ -70,7 +72,11 @@ impl<T: Payload> Subscriber<T> {
 
         let (mut outbox, mut merges) = (Outbox::default(), Vec::new());
         let mut state = self.state.lock();
-        if segment.len() > 0 && is_plain && self.rules.borrows && state.mailbox.can_borrow() {
+        if segment.len() > 0
+            && is_plain
+            && self.rules.borrows
+            && state.mailbox.can_borrow(segment.len(), &self.rules)
+        {
             state.mailbox.receive_segment(segment);
         } else if segment.len() > 0 {
             drop(state);
@@ -104,7 +110,7 @@ impl<T: Payload> Subscriber<T> {
             state = self.state.lock();
             merges = state.mailbox.merged(merges, &self.rules, outbox);
         }
-        self.settle(state, outbox, ready);
+        self.settle(self.enforce_capacity(state, outbox), outbox, ready);
     }
 
     #[inline]

@@ -131,6 +131,12 @@ impl Rules {
         self.concurrency == 1
     }
 
+    /// Whether the rest of a running slice may be taken back: for other runners, or to overflow.
+    #[inline]
+    pub(super) fn shares_slices(&self) -> bool {
+        !self.is_serial() || self.overflow != Overflow::Wait
+    }
+
     /// Room in a counted buffer comes back only when a slice ends, so slices stay a small part of it.
     #[inline]
     pub(super) fn longest_slice(&self) -> usize {

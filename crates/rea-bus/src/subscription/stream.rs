@@ -9,6 +9,7 @@ use super::mailbox::{Entry, Job, Outbox, Step};
 use super::subscriber::{Handler, Subscriber};
 use super::{AnySubscriber, Subscription};
 use crate::event::{Event, Payload};
+use crate::lane::Segment;
 use crate::wait::block_on;
 
 /// A stream that is always ready would otherwise keep its executor's thread to itself.
@@ -34,6 +35,8 @@ pub struct EventStream<T> {
     subscription: Subscription,
     job: Job<T>,
     outbox: Outbox<T>,
+    /// Events that it may take without the lock, and how many of them it has.
+    loan: Option<(Segment<T>, usize)>,
     ready_polls: u16,
 }
 
@@ -71,6 +74,7 @@ impl<T: Payload> EventStream<T> {
             subscriber,
             job: Job::default(),
             outbox: Outbox::default(),
+            loan: None,
             ready_polls: 0,
         }
     }
@@ -110,7 +114,11 @@ impl<T: Payload> EventStream<T> {
     }
 
     /// The next event, if one waits now.
+    #[inline]
     pub fn try_recv(&mut self) -> Result<Event<T>, RecvError> {
+        if let Some(event) = self.take_lent() {
+            return Ok(event);
+        }
         let mut taken = None;
         self.take(1, None, |event| taken = Some(event))?;
         taken.ok_or(RecvError::Empty)
@@ -128,6 +136,9 @@ impl<T: Payload> EventStream<T> {
 
     #[inline]
     pub(crate) fn poll_one(&mut self, cx: &mut Context<'_>) -> Poll<Result<Event<T>, RecvError>> {
+        if let Some(event) = self.take_lent() {
+            return Poll::Ready(Ok(event));
+        }
         let mut taken = None;
         self.poll_fairly(1, cx, |event| taken = Some(event))
             .map(|outcome| outcome.and_then(|()| taken.ok_or(RecvError::Empty)))
@@ -140,7 +151,7 @@ impl<T: Payload> EventStream<T> {
         cx: &mut Context<'_>,
         mut give: impl FnMut(Event<T>),
     ) -> Poll<Result<(), RecvError>> {
-        self.ready_polls += 1;
+        self.ready_polls = self.ready_polls.saturating_add(1);
         if self.ready_polls < POLLS_BETWEEN_YIELDS {
             // Only a poll that finds nothing pays for a waker.
             match self
@@ -157,6 +168,22 @@ impl<T: Payload> EventStream<T> {
         Poll::Pending
     }
 
+    /// The last of a loan is left to `take`, so that the counts are settled once all are read.
+    #[inline(always)]
+    fn take_lent(&mut self) -> Option<Event<T>> {
+        let (segment, taken) = self.loan.as_mut()?;
+        if *taken + 1 == segment.len() || !self.subscriber.control.claim_next(*taken, true) {
+            return None;
+        }
+        *taken += 1;
+        self.ready_polls = self.ready_polls.saturating_add(1);
+        let event = Entry::copy_event(segment.event(*taken - 1));
+        if event.is_none() {
+            self.subscriber.count_uncopyable(1);
+        }
+        event
+    }
+
     /// Gives at least one event, or leaves `waker` to be woken when there is one.
     #[inline]
     fn take(
@@ -165,8 +192,9 @@ impl<T: Payload> EventStream<T> {
         mut waker: Option<Waker>,
         mut give: impl FnMut(Event<T>),
     ) -> Result<(), RecvError> {
-        let Self { subscriber, job, outbox, .. } = self;
+        let Self { subscriber, job, outbox, loan, .. } = self;
         loop {
+            *loan = None;
             let (mut state, step) =
                 subscriber.next_step(subscriber.state.lock(), job, limit, outbox);
             let mailbox = &mut state.mailbox;
@@ -193,19 +221,34 @@ impl<T: Payload> EventStream<T> {
                     return Ok(());
                 }
                 Step::Slice(segment) => {
-                    let given =
-                        segment.events().filter_map(Entry::copy_event).map(&mut give).count();
-                    if given < segment.len() {
-                        subscriber.change(|state, _| {
-                            state.mailbox.count_uncopyable(segment.len() - given)
-                        });
+                    let wanted = segment.len().min(limit);
+                    let given = segment
+                        .events()
+                        .take(wanted)
+                        .filter_map(Entry::copy_event)
+                        .map(&mut give)
+                        .count();
+                    if given < wanted {
+                        subscriber.count_uncopyable(wanted - given);
                     }
+                    *loan = (wanted < segment.len()).then_some((segment, wanted));
                     if given > 0 {
                         return Ok(());
                     }
                 }
             }
         }
+    }
+}
+
+impl<T: Payload> Subscriber<T> {
+    #[cold]
+    fn count_uncopyable(self: &Arc<Self>, events: usize) {
+        self.change(|state, outbox| {
+            state.mailbox.recall(&self.rules, &self.control, outbox);
+            state.mailbox.counts.handled -= events as u64;
+            state.mailbox.counts.discarded += events as u64;
+        });
     }
 }
 

@@ -208,6 +208,7 @@ impl<T: Payload> Subscriber<T> {
         outbox: &mut Outbox<T>,
     ) -> Option<Box<Leaving<T>>> {
         let (rules, mailbox) = (&self.rules, &mut state.mailbox);
+        mailbox.recall(rules, &self.control, outbox);
         // Nobody can empty the dead letters of a subscription that is closing: its handle is gone.
         if mailbox.phase == Phase::Sealed && (mailbox.is_empty() || mailbox.needs_a_person(rules)) {
             mailbox.end(outbox);

@@ -14,7 +14,9 @@ const CACHED_TOPICS: usize = 14_000;
 const CACHED_TEXT_BYTES: usize = 1 << 20;
 const CACHED_MATCHES: usize = 1 << 18;
 
-pub(crate) struct Matcher<V> {
+/// Public only for the benchmarks.
+#[doc(hidden)]
+pub struct Matcher<V> {
     trie: Node,
     /// Indexed by the numbers in the trie. Vacant places hold the default value.
     values: Vec<V>,
@@ -43,8 +45,8 @@ impl<V> Default for Matcher<V> {
 
 impl<V: Default> Matcher<V> {
     /// The value of `pattern`, added if need be.
-    pub(crate) fn entry(&mut self, pattern: &str) -> &mut V {
-        let number = *self.trie.slot(pattern).get_or_insert_with(|| {
+    pub fn entry(&mut self, pattern: &str) -> &mut V {
+        let number = *self.trie.slot(Some(pattern)).get_or_insert_with(|| {
             self.cache.clear();
             self.vacant.pop().unwrap_or_else(|| {
                 self.values.push(V::default());
@@ -56,9 +58,7 @@ impl<V: Default> Matcher<V> {
 
     /// Takes `pattern` out, and returns its value.
     pub(crate) fn remove(&mut self, pattern: &str) -> Option<V> {
-        let number = *self.trie.slot(pattern);
-        self.trie.remove(Some(pattern));
-        let number = number?;
+        let number = self.trie.remove(Some(pattern))?;
         self.cache.clear();
         self.vacant.push(number);
         Some(std::mem::take(&mut self.values[number as usize]))
@@ -66,7 +66,7 @@ impl<V: Default> Matcher<V> {
 
     /// The numbers of the patterns that match `topic`, and the values that they index.
     #[inline]
-    pub(crate) fn find(&mut self, topic: &str) -> (&[u32], &mut [V]) {
+    pub fn find(&mut self, topic: &str) -> (&[u32], &mut [V]) {
         (self.cache.find(topic, &self.trie), &mut self.values)
     }
 

@@ -5,7 +5,7 @@ mod trie;
 
 use std::fmt;
 
-pub(crate) use matcher::Matcher;
+pub use matcher::Matcher;
 
 /// The longest topic or pattern, in bytes.
 pub const MAX_TOPIC_BYTES: usize = 1_024;

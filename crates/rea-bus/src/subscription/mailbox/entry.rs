@@ -17,7 +17,8 @@ pub(in crate::subscription) struct Ticket {
     pub attempts: u32,
     /// How many publishes it stands for at the gate: several after merging.
     pub credits: u32,
-    pub is_replay: bool,
+    /// No policy turns it away: it was let in while borrowed, or is a replay that was asked for.
+    pub has_room: bool,
     pub receipts: SmallVec<[Receipt; 1]>,
     /// Set when a filter panicked: the event becomes a dead letter when its turn comes.
     pub doomed: Option<Box<Failure>>,
@@ -35,7 +36,7 @@ impl<T: Payload> Entry<T> {
     }
 
     /// Runs the payload's `Clone`. If that panics there is no event to keep, even as a dead letter.
-    #[inline]
+    #[inline(always)]
     pub fn copy_event(event: EventRef<'_, T>) -> Option<Event<T>> {
         match shielded(|| event.payload().clone()) {
             Ok(payload) => Some(Event { header: event.to_header(), payload }),

@@ -15,6 +15,7 @@ mod pace;
 mod queue;
 mod slice;
 
+use super::Overflow;
 use super::rules::Rules;
 use crate::event::Payload;
 use crate::lane::Segment;
@@ -142,8 +143,10 @@ impl<T: Payload> Mailbox<T> {
     }
 
     #[inline]
-    pub(super) fn can_borrow(&self) -> bool {
-        self.phase != Phase::Ended && !self.inbox.pins_too_much()
+    pub(super) fn can_borrow(&self, events: usize, rules: &Rules) -> bool {
+        let needs_no_policy = rules.overflow == Overflow::Wait
+            || self.counts.queued as usize + events <= rules.capacity() && !self.overflowed;
+        needs_no_policy && self.phase != Phase::Ended && !self.inbox.pins_too_much()
     }
 
     #[inline]
@@ -258,17 +261,15 @@ impl<T: Payload> Mailbox<T> {
         control: &SliceControl,
         outbox: &mut Outbox<T>,
     ) -> Result<Step<T>, Vec<Parcel<T>>> {
+        self.recall(rules, control, outbox);
         if self.is_held(rules) || self.busy >= self.max_runners(rules) {
             return Ok(Step::Stop);
         }
         let is_stream = self.wanted.is_some();
         if !self.inbox.is_empty() {
             if self.counts.in_flight == 0 && self.backlog_is_clear() && self.runs_alone(rules) {
-                if is_stream && let Some(segment) = self.inbox.pop_up_to(longest) {
-                    // A stream's events are handled by being given out.
-                    self.counts.queued -= segment.len() as u64;
-                    self.counts.handled += segment.len() as u64;
-                    rules.release(None, segment.len(), &mut outbox.wakers);
+                if is_stream && let Some(segment) = self.give_slice(longest, rules, control, outbox)
+                {
                     return Ok(Step::Slice(segment));
                 }
                 if let Some(segment) = self.inbox.pop_up_to(longest.min(rules.longest_slice())) {
@@ -291,12 +292,6 @@ impl<T: Payload> Mailbox<T> {
         } else {
             Step::Stop
         })
-    }
-
-    /// Corrects the counts for events of a stream's slice that could not be given out after all.
-    pub(super) fn count_uncopyable(&mut self, events: usize) {
-        self.counts.handled -= events as u64;
-        self.counts.discarded += events as u64;
     }
 
     /// Discards all that waits. Calls under way settle their own events when they return.

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use super::queue::SlotId;
-use super::{Entry, Mailbox, Outbox, Parcel, Phase, Settled};
+use super::{Entry, Mailbox, Outbox, Parcel, Phase, Settled, SliceControl};
 use crate::event::Payload;
 use crate::subscription::rules::Rules;
 use crate::subscription::{Discard, Failure, Overflow};
@@ -41,8 +41,7 @@ impl<T: Payload> Mailbox<T> {
             && let Some(entry) = entries.next()
         {
             let queue = &mut self.backlog(rules).queue;
-            // A replay was asked for by name, so no policy loses it or merges it away.
-            let policy = if entry.ticket.is_replay { Overflow::Wait } else { rules.overflow };
+            let policy = if entry.ticket.has_room { Overflow::Wait } else { rules.overflow };
             let key = entry.event.key().filter(|_| policy == Overflow::LatestPerKey);
             if let Some(waiting) = key.and_then(|key| queue.last_with(key)) {
                 newer.entry(waiting).or_default().push(entry);
@@ -109,6 +108,23 @@ impl<T: Payload> Mailbox<T> {
             Parcel::Borrowed(_) => unreachable!("a subscription that merges never borrows"),
         });
         self.admit(copies.collect(), rules, outbox)
+    }
+
+    /// If a policy that drops has work to do, the events to copy to the backlog for it, through
+    /// `spilled`. It cannot wait for a runner, which may be stuck.
+    pub(in crate::subscription) fn spill_for_policy(
+        &mut self,
+        rules: &Rules,
+        control: &SliceControl,
+        outbox: &mut Outbox<T>,
+    ) -> Option<Vec<Parcel<T>>> {
+        let has_work = self.inbox.has_copies() || self.counts.queued as usize > rules.capacity();
+        if rules.overflow == Overflow::Wait || !rules.borrows || self.frozen || !has_work {
+            return None;
+        }
+        self.take_back(rules, control, outbox);
+        self.frozen = !self.inbox.is_empty();
+        self.frozen.then(|| self.inbox.take_all())
     }
 
     /// After the capacity was lowered. The other policies keep what they have, and take no more.

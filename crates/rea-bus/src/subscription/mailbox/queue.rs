@@ -49,7 +49,33 @@ struct Slot<T> {
 /// The ready entries of one priority. One that has left it is skipped when it comes to the top.
 struct Level {
     priority: u8,
-    ready: BinaryHeap<Reverse<(Arrival, SlotId)>>,
+    /// Most become ready as they arrive, and so need no sorting.
+    in_order: VecDeque<(Arrival, SlotId)>,
+    late: BinaryHeap<Reverse<(Arrival, SlotId)>>,
+}
+
+impl Level {
+    fn push(&mut self, ready: (Arrival, SlotId)) {
+        match self.in_order.back() {
+            Some(last) if *last > ready => self.late.push(Reverse(ready)),
+            _ => self.in_order.push_back(ready),
+        }
+    }
+
+    fn first(&mut self, is_here: impl Fn((Arrival, SlotId)) -> bool) -> Option<(Arrival, SlotId)> {
+        while self.in_order.front().is_some_and(|first| !is_here(*first)) {
+            self.in_order.pop_front();
+        }
+        while self.late.peek().is_some_and(|Reverse(first)| !is_here(*first)) {
+            self.late.pop();
+        }
+        self.in_order
+            .front()
+            .into_iter()
+            .chain(self.late.peek().map(|Reverse(first)| first))
+            .min()
+            .copied()
+    }
 }
 
 #[derive(Default)]
@@ -140,23 +166,21 @@ impl<T> Queue<T> {
         let priority = slot.priority;
         let at = self.levels.partition_point(|level| level.priority < priority);
         if self.levels.get(at).is_none_or(|level| level.priority != priority) {
-            self.levels.insert(at, Level { priority, ready: BinaryHeap::new() });
+            self.levels
+                .insert(at, Level { priority, in_order: VecDeque::new(), late: BinaryHeap::new() });
         }
-        self.levels[at].ready.push(Reverse((slot.arrival, id)));
+        self.levels[at].push((slot.arrival, id));
     }
 
     /// The oldest ready entry of each priority, the most urgent last.
     fn firsts(&mut self) -> impl Iterator<Item = (Arrival, SlotId)> {
         self.levels.iter_mut().filter_map(|level| {
-            loop {
-                let Reverse((arrival, id)) = *level.ready.peek()?;
-                match self.slots.get(id as usize) {
-                    Some(slot) if (slot.arrival, slot.priority) == (arrival, level.priority) => {
-                        return Some((arrival, id));
-                    }
-                    _ => level.ready.pop(),
-                };
-            }
+            let priority = level.priority;
+            level.first(|(arrival, id)| {
+                self.slots
+                    .get(id as usize)
+                    .is_some_and(|slot| (slot.arrival, slot.priority) == (arrival, priority))
+            })
         })
     }
 

@@ -1,7 +1,8 @@
 //! The quick path's bookkeeping: a runner takes a whole segment, and reports once.
 //!
 //! With a concurrency above 1, a call that suddenly blocks must not hold up the other keys in its
-//! slice. So such slices are watched, and if one stands still its rest is taken back.
+//! slice. So such slices are watched, and if one stands still its rest is taken back. The same is
+//! done when a policy that drops has to look at all that waits.
 
 use std::time::{Duration, Instant};
 
@@ -13,6 +14,7 @@ use crate::subscription::Failure;
 use crate::subscription::rules::Rules;
 use crate::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
+const EVENTS_PER_LOAN: usize = 256;
 const WATCH_INTERVAL: Duration = Duration::from_millis(1);
 /// Past any real count of started events.
 const TAKEN_BACK: u32 = 1 << 30;
@@ -51,6 +53,9 @@ pub(super) enum Slice<T> {
     None,
     Running,
     Watched(Segment<T>),
+    /// A stream's reader takes its events one by one, with no lock. Those that it has not taken
+    /// still count as queued, and anything that concerns them recalls it first.
+    Lent(Segment<T>),
     /// Its rest is back in the inbox, and the key of the event in the handler is held.
     TakenBack(Option<Box<Key>>),
 }
@@ -58,7 +63,7 @@ pub(super) enum Slice<T> {
 impl<T> Slice<T> {
     #[inline]
     pub(super) fn is_running(&self) -> bool {
-        matches!(self, Self::Running | Self::Watched(_))
+        matches!(self, Self::Running | Self::Watched(_) | Self::Lent(_))
     }
 }
 
@@ -106,7 +111,7 @@ impl<T: Payload> Mailbox<T> {
         control.started.store(1, Relaxed);
         control.interrupted.store(false, Relaxed);
         self.slice =
-            if rules.is_serial() { Slice::Running } else { Slice::Watched(segment.clone()) };
+            if rules.shares_slices() { Slice::Watched(segment.clone()) } else { Slice::Running };
         segment
     }
 
@@ -157,6 +162,60 @@ impl<T: Payload> Mailbox<T> {
         if let Some(key) = held_key {
             self.backlog(rules).queue.release(&key);
         }
+    }
+
+    /// For a stream's reader: events are handled by being given out. If it wants just one, and the
+    /// buffer's room need not come back event by event, it is lent more.
+    #[inline]
+    pub(super) fn give_slice(
+        &mut self,
+        wanted: usize,
+        rules: &Rules,
+        control: &SliceControl,
+        outbox: &mut Outbox<T>,
+    ) -> Option<Segment<T>> {
+        let lends = wanted == 1 && !rules.gate_counts() && self.is_plain(rules);
+        let segment = self.inbox.pop_up_to(if lends { EVENTS_PER_LOAN } else { wanted })?;
+        let given = segment.len().min(wanted);
+        self.counts.queued -= given as u64;
+        self.counts.handled += given as u64;
+        rules.release(None, given, &mut outbox.wakers);
+        if given < segment.len() {
+            control.started.store(1, Relaxed);
+            self.slice = Slice::Lent(segment.clone());
+        }
+        Some(segment)
+    }
+
+    #[inline]
+    pub(in crate::subscription) fn recall(
+        &mut self,
+        rules: &Rules,
+        control: &SliceControl,
+        outbox: &mut Outbox<T>,
+    ) {
+        if matches!(self.slice, Slice::Lent(_))
+            && let Slice::Lent(segment) = std::mem::replace(&mut self.slice, Slice::None)
+        {
+            self.take_rest(segment, rules, control, outbox);
+        }
+    }
+
+    /// Stops whoever is going through `segment`, and returns how far it had got.
+    fn take_rest(
+        &mut self,
+        segment: Segment<T>,
+        rules: &Rules,
+        control: &SliceControl,
+        outbox: &mut Outbox<T>,
+    ) -> usize {
+        let started = control.started.swap(TAKEN_BACK, Relaxed) as usize;
+        self.count_passed(started, rules, outbox);
+        if started < segment.len() {
+            self.return_rest(segment.part(started..segment.len()), outbox);
+        }
+        outbox.settled.push(Settled::Spent(Parcel::Borrowed(segment)));
+        started
     }
 
     /// Counts all but the last of `started` events as handled.
@@ -224,18 +283,23 @@ impl<T: Payload> Mailbox<T> {
             return;
         }
         self.has_stalled = true;
+        self.take_back(rules, control, outbox);
+    }
+
+    /// Returns the rest of a watched slice to the inbox. Its runner stops after its current event.
+    pub(super) fn take_back(
+        &mut self,
+        rules: &Rules,
+        control: &SliceControl,
+        outbox: &mut Outbox<T>,
+    ) {
+        self.recall(rules, control, outbox);
         let Slice::Watched(segment) = &self.slice else { return };
         let segment = segment.clone();
-        let started = control.started.swap(TAKEN_BACK, Relaxed) as usize;
-        let key = segment.event(started - 1).key();
+        let key = segment.event(self.take_rest(segment.clone(), rules, control, outbox) - 1).key();
         if let Some(key) = &key {
             self.backlog(rules).queue.hold(key.clone());
         }
         self.slice = Slice::TakenBack(key.map(Box::new));
-        self.count_passed(started, rules, outbox);
-        if started < segment.len() {
-            self.return_rest(segment.part(started..segment.len()), outbox);
-        }
-        outbox.settled.push(Settled::Spent(Parcel::Borrowed(segment)));
     }
 }
