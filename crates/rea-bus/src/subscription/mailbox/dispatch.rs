@@ -5,7 +5,6 @@ use std::time::Instant;
 use super::queue::Arrival;
 use super::{Entry, Job, Mailbox, Outbox, Settled};
 use crate::event::{Event, Payload};
-use crate::observe::BreakerState;
 use crate::subscription::rules::Rules;
 use crate::subscription::verdict::Verdicts;
 use crate::subscription::{DeadLetter, Discard, Failure};
@@ -72,10 +71,10 @@ impl<T: Payload> Mailbox<T> {
         let mut turn = 0;
         if !rules.is_serial() {
             *fence = Arrival::MAX;
-            if backlog.circuit.state() == BreakerState::Probing {
+            if let Some(keys) = backlog.circuit.keys_to_pass_over(&rules.policies().breaker) {
                 let candidates =
                     backlog.due.len() + if takes_new { backlog.queue.ready_len() } else { 0 };
-                turn = backlog.circuit.probes.checked_rem(candidates)?;
+                turn = keys.checked_rem(candidates)?;
             }
         }
         if let Some(retry) = backlog.due.remove(turn) {

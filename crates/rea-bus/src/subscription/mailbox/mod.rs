@@ -276,8 +276,10 @@ impl<T: Payload> Mailbox<T> {
                     return Ok(Step::Slice(self.begin_slice(segment, rules, control, outbox)));
                 }
             }
-            if self.is_paused(rules) {
-                // A probe chooses among all that wait.
+            let breaker = &rules.policies().breaker;
+            if self.backlog.as_ref().is_some_and(|b| b.circuit.keys_to_pass_over(breaker).is_some())
+            {
+                // That call chooses among all that wait.
                 self.frozen = true;
                 return Err(self.inbox.take_all());
             }

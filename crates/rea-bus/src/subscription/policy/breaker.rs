@@ -10,7 +10,8 @@ use crate::observe::BreakerState;
 ///
 /// By default it opens after 20 failed calls in a row within a minute, and probes every 10 s.
 /// [Permanent](crate::Failure::permanent) failures and panics do not count: they are about one event.
-/// With a concurrency above 1, probes take the keys in turn, so a bad one cannot hold it open.
+/// With a concurrency above 1, the call that would open it and each probe go to another key, so a
+/// bad one cannot hold up the rest.
 ///
 /// ```
 /// use rea_bus::{Breaker, Bus};
@@ -60,7 +61,7 @@ pub(in crate::subscription) struct Circuit {
     /// When the latest failures in a row happened.
     failures: VecDeque<Instant>,
     /// How many probes there have been since it opened.
-    pub probes: usize,
+    probes: usize,
 }
 
 #[derive(Default, Clone, Copy, PartialEq, Eq)]
@@ -89,6 +90,18 @@ impl Circuit {
             State::Closed => usize::MAX,
             State::MayProbe => 1,
             State::Open(_) | State::Probing => 0,
+        }
+    }
+
+    /// While the next call decides whether it is open: how many waiting keys that call passes over,
+    /// so that the decision does not rest on one key.
+    #[inline]
+    pub fn keys_to_pass_over(&self, breaker: &Breaker) -> Option<usize> {
+        let failures = self.failures.len();
+        match self.state {
+            State::Closed if failures == 0 => None,
+            State::Closed => (failures + 1 >= breaker.failures?.into()).then_some(1),
+            _ => Some(self.probes),
         }
     }
 
