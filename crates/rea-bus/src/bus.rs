@@ -28,6 +28,16 @@ pub(crate) type Spawner = Arc<dyn Fn(BoxFuture) + Send + Sync>;
 /// When the last clone is dropped, subscriptions finish what was published and then end. A
 /// handler that holds a clone keeps the bus alive, so a program should call
 /// [`shutdown`](Self::shutdown) before it exits.
+///
+/// ```
+/// let bus = rea_bus::Bus::new();
+/// let mut joined = bus.subscribe::<&str>("user.*").stream()?;
+///
+/// let for_module = bus.clone();
+/// std::thread::spawn(move || for_module.publish_blocking("user.joined", "Ada"));
+/// assert_eq!(joined.recv_blocking()?.payload(), &"Ada");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 pub struct Bus(Arc<Owner>);
 
@@ -161,6 +171,15 @@ impl Bus {
     /// Starts a subscription to the events of type `T` whose topics match `pattern`.
     ///
     /// A pattern is tokens joined by dots. `*` stands for one token, and a last `>` for one or more.
+    ///
+    /// ```
+    /// # let bus = rea_bus::Bus::new();
+    /// let orders = bus.subscribe::<u32>("order.*").handle(|e| println!("{}", e.topic()))?;
+    /// bus.publish_blocking("order.paid", 42_u32)?;
+    /// bus.publish_blocking("order.line.added", 42_u32)?;
+    /// assert_eq!(orders.close_blocking().counts.handled, 1);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn subscribe<T: Payload>(&self, pattern: &str) -> SubscriptionBuilder<T> {
         SubscriptionBuilder::typed(self.core(), pattern)
     }
@@ -184,6 +203,14 @@ impl Bus {
     }
 
     /// Starts an event that needs more than a topic and a payload: a key, a priority, tracking.
+    ///
+    /// ```
+    /// # let bus = rea_bus::Bus::new();
+    /// let mut orders = bus.subscribe::<u32>("order.*").stream()?;
+    /// bus.event("order.paid", 2_500_u32).key("customer-7").priority(9).publish_blocking()?;
+    /// assert_eq!(orders.recv_blocking()?.priority(), 9);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     #[inline]
     pub fn event<'a, T: Payload>(&'a self, topic: &'a str, payload: T) -> Draft<'a, T> {
         Draft::new(self.core().lanes.lane(self.core()), topic, payload)
@@ -192,6 +219,15 @@ impl Bus {
     /// Publishes, waiting for room. It works on any executor, and never runs a handler.
     ///
     /// Cancelling is safe: if the future is dropped before it is done, the event reached nobody.
+    ///
+    /// ```
+    /// # futures::executor::block_on(async {
+    /// # let bus = rea_bus::Bus::new();
+    /// let mut orders = bus.subscribe::<u32>("order.*").stream()?;
+    /// bus.publish("order.paid", 42_u32).await?;
+    /// assert_eq!(orders.recv().await?.payload(), &42);
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     #[inline]
     pub fn publish<'a, T: Payload>(
         &'a self,
@@ -202,6 +238,14 @@ impl Bus {
     }
 
     /// Publishes, blocking this thread until there is room.
+    ///
+    /// ```
+    /// # let bus = rea_bus::Bus::new();
+    /// let slow = bus.subscribe::<u32>("n").buffer(1, rea_bus::Overflow::Wait).handle(|_| {})?;
+    /// (0..100_u32).try_for_each(|n| bus.publish_blocking("n", n))?;
+    /// assert_eq!(slow.close_blocking().counts.handled, 100);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     #[inline(always)]
     pub fn publish_blocking<T: Payload>(
         &self,
@@ -212,6 +256,16 @@ impl Bus {
     }
 
     /// Publishes, blocking this thread for at most `timeout`.
+    ///
+    /// ```
+    /// # use rea_bus::{Overflow, Refusal};
+    /// # let bus = rea_bus::Bus::new();
+    /// let _unread = bus.subscribe::<u32>("n").buffer(1, Overflow::Wait).stream()?;
+    /// bus.publish_blocking("n", 1_u32)?;
+    /// let late = bus.publish_timeout("n", 2_u32, std::time::Duration::from_millis(5)).unwrap_err();
+    /// assert!(matches!(late.refusal(), Refusal::TimedOut { .. }));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn publish_timeout<T: Payload>(
         &self,
         topic: &str,
@@ -222,12 +276,34 @@ impl Bus {
     }
 
     /// Publishes if there is room now. If not, the error hands the payload back.
+    ///
+    /// ```
+    /// # let bus = rea_bus::Bus::new();
+    /// let _unread = bus.subscribe::<u32>("n").buffer(1, rea_bus::Overflow::Wait).stream()?;
+    /// bus.try_publish("n", 1_u32)?;
+    /// assert_eq!(bus.try_publish("n", 2_u32).unwrap_err().into_payload(), 2);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     #[inline]
     pub fn try_publish<T: Payload>(&self, topic: &str, payload: T) -> Result<(), PublishError<T>> {
         self.event(topic, payload).try_publish()
     }
 
     /// The counters, which are always on.
+    ///
+    /// ```
+    /// # futures::executor::block_on(async {
+    /// # let bus = rea_bus::Bus::new();
+    /// let _unread = bus.subscribe::<u32>("order.paid").name("mail").stream()?;
+    /// bus.publish("order.paid", 42_u32).await?;
+    /// bus.publish("order.piad", 43_u32).await?;
+    /// bus.wait_idle().await;
+    ///
+    /// let now = bus.snapshot();
+    /// assert_eq!((now.published, now.unrouted), (2, 1));
+    /// assert_eq!(now.subscription("mail").map(|mail| mail.counts.queued), Some(1));
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     pub fn snapshot(&self) -> Snapshot {
         self.core().snapshot()
     }
@@ -236,6 +312,16 @@ impl Bus {
     ///
     /// It does not wait for what only the caller can bring about: a stream being read, dead letters
     /// being cleared, a [`ManualClock`] moving. Cancelling it changes nothing.
+    ///
+    /// ```
+    /// # futures::executor::block_on(async {
+    /// # let bus = rea_bus::Bus::new();
+    /// let mail = bus.subscribe::<u32>("order.paid").handle(|_| {})?;
+    /// bus.publish("order.paid", 42_u32).await?;
+    /// bus.wait_idle().await;
+    /// assert_eq!(mail.stats().counts.handled, 1);
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     pub async fn wait_idle(&self) {
         self.core().wait_for_all(Until::Idle).await;
     }
@@ -251,6 +337,18 @@ impl Bus {
     /// at most `timeout`, discards the rest and ends the threads.
     ///
     /// If it is cancelled, publishers stay refused and draining goes on; call it again to finish.
+    ///
+    /// ```
+    /// # futures::executor::block_on(async {
+    /// # let bus = rea_bus::Bus::new();
+    /// bus.subscribe::<u32>("order.paid").handle(|_| {})?.detach();
+    /// bus.publish("order.paid", 42_u32).await?;
+    ///
+    /// let report = bus.shutdown(std::time::Duration::from_secs(5)).await;
+    /// assert!(report.drained && report.total.handled == 1);
+    /// assert!(bus.try_publish("order.paid", 43_u32).is_err());
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     pub async fn shutdown(&self, timeout: Duration) -> ShutdownReport {
         self.core().shut_down(timeout).await
     }

@@ -32,8 +32,15 @@
 //!   order. It sees all that is published after it went live, and nothing from before.
 //! - **Isolation.** Publishing never runs a handler. A slow, blocked, failing or panicking
 //!   subscriber delays no other, and when its buffer is full only publishers of its topics wait.
-//! - **A good guest.** No runtime is needed, an idle bus never wakes up, no user code runs under a
-//!   lock, and there is no `unsafe`.
+//! - **Bounded memory.** Buffers, dead letters, route caches and samples all have limits. An
+//!   [`Overflow`] policy says what gives way, and a [`Buffer`] has the same without a bus.
+//! - **No deadlock.** Handlers may publish, subscribe and unsubscribe. A wait that could never end
+//!   fails with [`Refusal::WouldDeadlock`], and no user code runs under a lock.
+//! - **A good guest.** No runtime is needed, an idle bus never wakes up, no thread outlives
+//!   shutdown, and there is no `unsafe`.
+//!
+//! [`SubscriptionBuilder`] has every setting, [`Bus::snapshot`] shows what goes on, and a
+//! [`ManualClock`] lets you test handlers without sleeping.
 //!
 //! # Cargo features
 //!
@@ -78,4 +85,5 @@ pub type BoxFuture = std::pin::Pin<Box<dyn Future<Output = ()> + Send>>;
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/bus.md")]
+#[doc = include_str!("../../../docs/buffers.md")]
 struct ExamplesInTheManual;

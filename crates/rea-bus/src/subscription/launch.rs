@@ -190,6 +190,14 @@ impl<T: Payload> SubscriptionBuilder<T> {
     }
 
     /// Goes live as an [`EventStream`] to pull events from.
+    ///
+    /// ```
+    /// # let bus = rea_bus::Bus::new();
+    /// let mut prices = bus.subscribe::<f64>("px.>").stream()?;
+    /// bus.publish_blocking("px.eur.usd", 1.09)?;
+    /// assert_eq!(prices.recv_blocking()?.topic(), "px.eur.usd");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn stream(self) -> Result<EventStream<T>, SubscribeError> {
         let Policies { retry, breaker, timeout, .. } = self.policies;
         require(self.concurrency == 1, "a stream has one reader; remove `concurrency`")?;
