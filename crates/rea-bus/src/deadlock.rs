@@ -14,6 +14,7 @@ use foldhash::{HashMap, HashSet};
 use crate::bus::{Core, unique_id};
 use crate::clock::Timer;
 use crate::context::{self, Caller};
+use crate::subscription::AnySubscriber;
 
 /// A cycle may turn hopeless without anyone starting to wait, as when its last event is routed.
 const FIRST_LOOK_AGAIN: Duration = Duration::from_millis(1);
@@ -106,12 +107,14 @@ impl Wait {
         if !std::mem::replace(&mut self.has_lent_thread, true) {
             // The provider may need a thread, and all could be waiting like this one.
             core.clock.pool.lend_threads(1);
+            let own = core.registry.lock().get(subscription);
+            own.into_iter().for_each(AnySubscriber::count_progress);
         }
+        // Outlives the lock, as dropping the last handle on one runs user code.
+        let mut providers = Vec::new();
         let mut waits = core.waits.lock();
         waits.0.entry(subscription).or_default().insert(self.id, (call, need));
         let needs = waits.leading_from(need);
-        // Kept until the lock is released, as dropping the last handle on one runs user code.
-        let mut providers = Vec::new();
         let is_cycle = needs.iter().any(|need| need.provider() == subscription);
         let is_hopeless = is_cycle
             && needs.iter().all(|need| {

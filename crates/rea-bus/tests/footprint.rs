@@ -56,6 +56,19 @@ fn a_stuck_subscriber_on_a_rare_topic_pins_little_of_the_heavy_traffic() {
 }
 
 #[test]
+fn nor_does_it_pin_what_other_topics_payloads_own() {
+    let (_turn, bus) = (turn(), Bus::new());
+    let _unread = bus.subscribe::<Vec<u8>>("rare").stream().unwrap();
+    let _busy = bus.subscribe::<Vec<u8>>("heavy").handle(|_| {}).unwrap();
+    // All the traffic is 1 GiB.
+    let growth = peak_growth(1 << 20, |number| {
+        let topic = if number % 1_000 == 0 { "rare" } else { "heavy" };
+        bus.publish_blocking(topic, vec![0_u8; 1_024]).unwrap()
+    });
+    assert!(growth < 112 * MIB, "{growth}");
+}
+
+#[test]
 fn ten_million_distinct_topics_leave_nothing_behind() {
     let (_turn, bus) = (turn(), Bus::new());
     let _all = bus.subscribe::<u64>("user.*").handle(|_| {}).unwrap();

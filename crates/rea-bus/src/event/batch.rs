@@ -9,6 +9,9 @@ use crate::context;
 use crate::lane::MAX_LANE_CAPACITY;
 use crate::publish::Receipt;
 
+/// What a payload owns cannot be measured. This limits such payloads by their number.
+const ASSUMED_HEAP_BYTES: usize = 512;
+
 /// The clock is read for one event in this many, and whenever a millisecond has passed.
 const EVENTS_PER_STAMP: usize = 64;
 const FILLER: &str = match str::from_utf8(&[0; 32 * EVENTS_PER_STAMP]) {
@@ -91,7 +94,10 @@ impl<T> Batch<T> {
     #[inline]
     pub(crate) fn bytes_beyond(&self, needed: usize) -> usize {
         let spare = self.payloads.capacity().min(MAX_LANE_CAPACITY).saturating_sub(needed);
-        spare * (size_of::<T>() + size_of::<Head>()) + 2 * size_of::<Self>()
+        let owners = if std::mem::needs_drop::<T>() { self.len() - needed } else { 0 };
+        spare * (size_of::<T>() + size_of::<Head>())
+            + owners * ASSUMED_HEAP_BYTES
+            + 2 * size_of::<Self>()
     }
 
     #[inline]

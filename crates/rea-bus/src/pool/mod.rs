@@ -80,6 +80,10 @@ impl Pool {
     }
 
     /// A clock that costs one load: it changes every millisecond while the pool has work.
+    pub(crate) fn limit(&self) -> usize {
+        self.limit
+    }
+
     #[inline]
     pub(crate) fn tick(&self) -> u32 {
         self.tick.load(Relaxed)

@@ -40,6 +40,8 @@ pub(crate) trait AnySubscriber: Send + Sync {
     fn set_capacity(self: Arc<Self>, capacity: usize) -> Result<(), SubscribeError>;
     /// Whether it can never meet `need` while that many of its calls wait for others.
     fn is_stuck(&self, waiting_calls: usize, need: Need) -> bool;
+    /// Frees the room of the events that a running slice has handled so far.
+    fn count_progress(self: Arc<Self>);
     fn poll_until(&self, until: Until, place: &mut Option<Place>, cx: &mut Context<'_>)
     -> Poll<()>;
     fn stop_waiting(&self, place: Place);
@@ -109,7 +111,10 @@ impl<T: Payload> AnySubscriber for Subscriber<T> {
     }
 
     fn end(self: Arc<Self>) {
-        self.change(|state, outbox| state.mailbox.end(outbox));
+        self.change(|state, outbox| {
+            state.mailbox.recall(&self.rules, &self.control, outbox);
+            state.mailbox.end(outbox);
+        });
     }
 
     fn hurry(self: Arc<Self>) {
@@ -125,8 +130,18 @@ impl<T: Payload> AnySubscriber for Subscriber<T> {
         let keeps_out = state.gate_stands
             && state.mailbox.is_full(rules)
             && rules.policies().time_to_live.is_none();
+        let threads = match (&self.launch, &self.own_pool) {
+            (Launch::Pool, Some(pool)) => pool.limit(),
+            _ => usize::MAX,
+        };
         (keeps_out || matches!(need, Need::EndOf(_)))
-            && state.mailbox.is_stuck(waiting_calls, rules)
+            && state.mailbox.is_stuck(waiting_calls, threads.min(rules.concurrency as usize))
+    }
+
+    fn count_progress(self: Arc<Self>) {
+        self.change(|state, outbox| {
+            state.mailbox.count_progress(&self.rules, &self.control, outbox)
+        });
     }
 
     fn poll_until(

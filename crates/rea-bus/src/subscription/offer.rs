@@ -198,7 +198,8 @@ impl<T: Payload> Subscriber<T> {
             };
             kept.ticket.credits += ticket.credits;
             kept.ticket.receipts.append(&mut ticket.receipts);
-            kept.ticket.doomed = ticket.doomed.or(kept.ticket.doomed.take());
+            let inherited = kept.ticket.doomed.take().filter(|_| merge.is_some());
+            kept.ticket.doomed = ticket.doomed.or(inherited);
             let older = std::mem::replace(&mut kept.event, event);
             self.tell_hook(older.borrowed(), Discard::Replaced);
             survive(|| drop((older, unmerged)));

@@ -81,7 +81,8 @@ impl<T: Payload> EventStream<T> {
 
     /// The next event.
     pub async fn recv(&mut self) -> Result<Event<T>, RecvError> {
-        std::future::poll_fn(|cx| self.poll_one(cx)).await
+        let reader = Waiting(self);
+        std::future::poll_fn(|cx| reader.0.poll_one(cx)).await
     }
 
     /// Waits for at least one event, and takes up to `limit`. That is much quicker than one by one.
@@ -98,7 +99,8 @@ impl<T: Payload> EventStream<T> {
     pub async fn recv_many(&mut self, limit: usize) -> Result<Vec<Event<T>>, RecvError> {
         let mut events = Vec::new();
         if limit > 0 {
-            std::future::poll_fn(|cx| self.poll_fairly(limit, cx, |event| events.push(event)))
+            let reader = Waiting(self);
+            std::future::poll_fn(|cx| reader.0.poll_fairly(limit, cx, |event| events.push(event)))
                 .await?;
         }
         // One step takes from one batch only.
@@ -153,11 +155,12 @@ impl<T: Payload> EventStream<T> {
     ) -> Poll<Result<(), RecvError>> {
         self.ready_polls = self.ready_polls.saturating_add(1);
         if self.ready_polls < POLLS_BETWEEN_YIELDS {
-            // Only a poll that finds nothing pays for a waker.
-            match self
-                .take(limit, None, &mut give)
-                .or_else(|_| self.take(limit, Some(cx.waker().clone()), give))
-            {
+            // Only a poll that finds nothing pays for a waker. With no buffer, though, a take without
+            // one would say for a moment that nobody waits.
+            if self.subscriber.rules.capacity() > 0 && self.take(limit, None, &mut give).is_ok() {
+                return Poll::Ready(Ok(()));
+            }
+            match self.take(limit, Some(cx.waker().clone()), give) {
                 Err(RecvError::Empty) => {}
                 outcome => return Poll::Ready(outcome),
             }
@@ -237,6 +240,18 @@ impl<T: Payload> EventStream<T> {
                     }
                 }
             }
+        }
+    }
+}
+
+/// A receive under way. With no buffer, events are kept only as long as there is one.
+struct Waiting<'a, T: Payload>(&'a mut EventStream<T>);
+
+impl<T: Payload> Drop for Waiting<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.0.subscriber.rules.capacity() == 0 {
+            self.0.subscriber.state.lock().mailbox.wanted = Some(0);
         }
     }
 }

@@ -17,7 +17,7 @@ use super::rules::Rules;
 use super::{AnySubscriber, Discard, Overflow};
 use crate::bus::{Core, Spawner};
 use crate::clock::{Clock, Timer};
-use crate::context::Caller;
+use crate::context::{Caller, Inside};
 use crate::event::{EventRef, Payload};
 use crate::lane::{Gate, Window};
 use crate::pool::{Pool, TaskRef};
@@ -106,6 +106,9 @@ impl<T: Payload> Wake for Ringer<T> {
     fn wake(self: Arc<Self>) {
         let Some(subscriber) = self.0.upgrade() else { return };
         let Subscriber { rules, control, .. } = &*subscriber;
+        // The discard hook may run here, and every other alarm waits for it.
+        let _inside =
+            Inside::enter(Caller { subscription: Caller::ROUTING, ..subscriber.caller }, &self);
         let due = subscriber.change(|state, outbox| {
             state.timers[self.1 as usize] = None;
             match self.1 {
@@ -194,7 +197,7 @@ impl<T: Payload> Subscriber<T> {
     fn wants_gate(&self, mailbox: &Mailbox<T>) -> bool {
         let holds_when_full = match self.rules.overflow {
             Overflow::Wait => true,
-            Overflow::DeadLetter => mailbox.is_full_of_dead(&self.rules),
+            Overflow::DeadLetter => mailbox.has_no_room_for_overflow(&self.rules),
             _ => false,
         };
         (self.rules.gate_counts() || holds_when_full && mailbox.is_full(&self.rules))
@@ -210,7 +213,9 @@ impl<T: Payload> Subscriber<T> {
         let (rules, mailbox) = (&self.rules, &mut state.mailbox);
         mailbox.recall(rules, &self.control, outbox);
         // Nobody can empty the dead letters of a subscription that is closing: its handle is gone.
-        if mailbox.phase == Phase::Sealed && (mailbox.is_empty() || mailbox.needs_a_person(rules)) {
+        // Nor can redelivery be waited for, which may fail for ever.
+        if mailbox.phase == Phase::Sealed && (mailbox.is_empty() || mailbox.is_full_of_dead(rules))
+        {
             mailbox.end(outbox);
         }
         if mailbox.wants_interrupt() {

@@ -230,3 +230,49 @@ fn publishing_from_a_handler_never_runs_another_inside_it() {
     publish_all(&bus, "t", [3]);
     assert_eq!(order.at_least(4), [3, 2, 1, 0]);
 }
+
+#[test]
+fn an_expiry_hook_that_would_have_to_wait_is_told() {
+    let (bus, answers) = (Bus::new(), Seen::new());
+    let _full = bus.subscribe::<u32>("lost").buffer(1, Overflow::Wait).stream().unwrap();
+    let (own, record) = (bus.clone(), answers.clone());
+    let _unread = bus
+        .subscribe::<u32>("t")
+        .time_to_live(Duration::from_millis(20))
+        .on_discard(move |_, _| record.push(own.publish_blocking("lost", 0_u32).is_ok()))
+        .stream()
+        .unwrap();
+    publish_all(&bus, "t", 1..=2);
+    assert_eq!(answers.at_least(2), [true, false]);
+}
+
+#[test]
+fn a_cycle_is_found_with_fewer_threads_than_concurrency() {
+    let (bus, answers) = (Bus::new(), Seen::new());
+    let (own, record) = (bus.clone(), answers.clone());
+    let builder = bus.subscribe::<u32>("t").own_threads(1).concurrency(2).buffer(1, Overflow::Wait);
+    let _recursive = builder.handle(move |event| {
+        if *event.payload() == 1 {
+            (0..2).for_each(|_| record.push(own.publish_blocking("t", 0_u32).is_ok()));
+        }
+    });
+    publish_all(&bus, "t", [1]);
+    assert_eq!(answers.at_least(2), [true, false]);
+}
+
+#[test]
+fn a_handler_may_use_the_room_that_its_earlier_calls_left() {
+    let (bus, answers, gate) = (Bus::new(), Seen::new(), Gate::new());
+    let (own, record, held) = (bus.clone(), answers.clone(), gate.clone());
+    let builder = bus.subscribe::<u32>("t").buffer(64, Overflow::Wait);
+    let _recursive = builder.handle(move |event| match *event.payload() {
+        0 => held.pass(),
+        1 => record.push(own.publish_blocking("t", 2_u32).is_ok()),
+        _ => {}
+    });
+    publish_all(&bus, "t", [0]);
+    gate.await_arrivals(1);
+    publish_all(&bus, "t", [1; 64]);
+    gate.open();
+    assert_eq!(answers.at_least(64), [true; 64]);
+}

@@ -62,7 +62,8 @@ fn what_fails_for_good_is_kept_with_its_cause() {
     let subscription = subscription.unwrap();
     publish_all(&bus, "t", 1..=5);
     idle(&bus);
-    let letters = subscription.dead_letters();
+    let mut letters = subscription.dead_letters();
+    letters.sort_by_key(|letter| letter.id());
     let summary =
         letters.iter().map(|l| (*l.event::<u32>().unwrap().payload(), l.attempts(), l.cause()));
     let expected = [

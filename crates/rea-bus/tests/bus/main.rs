@@ -12,6 +12,7 @@ mod lifecycle;
 mod observing;
 mod ordering;
 mod overflow_cases;
+mod pulling;
 mod random;
 mod recovery;
 mod support;

@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use rea_bus::{
-    Breaker, BreakerState, Failure, Overflow, Refusal, Retry, Subscription, SubscriptionBuilder,
+    Breaker, BreakerState, Bus, Failure, Overflow, Refusal, Retry, Subscription,
+    SubscriptionBuilder,
 };
 
 use crate::support::*;
@@ -171,4 +172,45 @@ fn evicting_keeps_the_newest_dead_letters_and_never_pauses() {
         .map(|letter| *letter.event::<u32>().unwrap().payload())
         .collect();
     assert_eq!((kept, subscription.stats().paused), (vec![8, 9], false));
+}
+
+#[test]
+fn redelivery_cannot_grow_a_buffer_that_overflows_into_dead_letters() {
+    let (bus, clock) = on_manual_clock();
+    let builder = bus.subscribe::<u32>("t").buffer(10, Overflow::DeadLetter).max_dead_letters(20);
+    let unread = builder.redeliver_after(Duration::from_millis(1)).stream().unwrap();
+    let mut accepted = 0;
+    for number in 0..200_u32 {
+        accepted += u64::from(bus.try_publish("t", number).is_ok());
+        advance(&bus, &clock, 1);
+    }
+    assert_eq!((accepted, unread.subscription().stats().counts.queued), (30, 30));
+}
+
+#[test]
+fn closing_does_not_wait_for_redeliveries_that_fail_for_ever() {
+    let bus = Bus::new();
+    let builder = bus.subscribe("t").retry(Retry::never()).breaker(Breaker::off());
+    let (subscription, ..) =
+        flaky(builder.max_dead_letters(1).redeliver_after(Duration::from_millis(1)));
+    publish_all(&bus, "t", [0, 0]);
+    let last = subscription.close_blocking();
+    assert_accounted(last.counts);
+    assert_eq!(last.dead_letters as u64 + last.counts.discarded, 2);
+}
+
+#[test]
+fn no_policy_comes_between_a_panicking_filter_and_the_dead_letters() {
+    for overflow in [Overflow::LatestPerKey, Overflow::DropOldest, Overflow::Fail] {
+        let bus = Bus::new();
+        let builder = bus.subscribe::<u32>("t").filter(|event| 1 / *event.payload() > 0);
+        let mut stream = builder.buffer(1, overflow).stream().unwrap();
+        for number in [0_u32, 1, 0] {
+            bus.event("t", number).key("same").publish_blocking().unwrap();
+        }
+        idle(&bus);
+        assert_eq!(stream.try_recv().unwrap().payload(), &1);
+        let counts = stream.subscription().stats().counts;
+        assert_eq!((counts.dead_lettered, counts.discarded), (2, 0), "{overflow:?}");
+    }
 }

@@ -61,6 +61,8 @@ pub(super) struct Mailbox<T> {
     inbox: Inbox<T>,
     backlog: Option<Box<Backlog<T>>>,
     slice: Slice<T>,
+    /// How many of the running slice's events are already counted as handled.
+    counted: u32,
     watch: Option<Watch>,
 }
 
@@ -93,6 +95,7 @@ impl<T: Payload> Mailbox<T> {
             inbox: Inbox::default(),
             backlog: None,
             slice: Slice::None,
+            counted: 0,
             watch: None,
         }
     }
@@ -126,7 +129,7 @@ impl<T: Payload> Mailbox<T> {
     }
 
     /// Whether nothing can leave its buffer while this many of its calls stand still.
-    pub(super) fn is_stuck(&self, waiting_calls: usize, rules: &Rules) -> bool {
+    pub(super) fn is_stuck(&self, waiting_calls: usize, most_calls: usize) -> bool {
         let could_start = self.slice.is_running()
             || !self.inbox.is_empty()
             || self
@@ -134,7 +137,7 @@ impl<T: Payload> Mailbox<T> {
                 .as_ref()
                 .is_some_and(|b| b.queue.ready_len() + b.due.len() + b.retrying.len() > 0);
         let all_wait = self.busy > 0 && self.busy as usize <= waiting_calls && !self.frozen;
-        all_wait && (self.busy == rules.concurrency || !could_start)
+        all_wait && (self.busy as usize >= most_calls || !could_start)
     }
 
     /// Whether no thread holds any of its events.

@@ -26,6 +26,15 @@ impl<T: Payload> Mailbox<T> {
         }
     }
 
+    /// Under `DeadLetter`. Letters that were replayed past the capacity still take their room in the
+    /// store, or redelivery would let the buffer grow for ever.
+    pub(in crate::subscription) fn has_no_room_for_overflow(&self, rules: &Rules) -> bool {
+        let policies = rules.policies();
+        let replayed = (self.counts.queued as usize).saturating_sub(rules.capacity());
+        let stored = if policies.evicts_dead_letters { 0 } else { self.dead_letters().len() };
+        replayed + stored >= policies.max_dead_letters
+    }
+
     /// The events are already counted as queued. Hand the merges back through `merged`.
     pub(super) fn admit(
         &mut self,
@@ -38,8 +47,15 @@ impl<T: Payload> Mailbox<T> {
         let mut newer = HashMap::<SlotId, Vec<Entry<T>>>::default();
         let mut entries = entries.into_iter();
         while self.phase != Phase::Ended
-            && let Some(entry) = entries.next()
+            && let Some(mut entry) = entries.next()
         {
+            // With the store full, it waits in the buffer like any other event.
+            if let Some(failure) = entry.ticket.doomed.take_if(|_| !self.is_full_of_dead(rules)) {
+                self.counts.queued -= 1;
+                rules.release(entry.event.key(), entry.ticket.credits as usize, &mut outbox.wakers);
+                self.bury(entry, *failure, rules, outbox);
+                continue;
+            }
             let queue = &mut self.backlog(rules).queue;
             let policy = if entry.ticket.has_room { Overflow::Wait } else { rules.overflow };
             let key = entry.event.key().filter(|_| policy == Overflow::LatestPerKey);

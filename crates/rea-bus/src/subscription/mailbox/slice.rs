@@ -174,7 +174,8 @@ impl<T: Payload> Mailbox<T> {
         control: &SliceControl,
         outbox: &mut Outbox<T>,
     ) -> Option<Segment<T>> {
-        let lends = wanted == 1 && !rules.gate_counts() && self.is_plain(rules);
+        let room_is_awaited = rules.gate_counts() || self.is_full(rules);
+        let lends = wanted == 1 && !room_is_awaited && self.is_plain(rules);
         let segment = self.inbox.pop_up_to(if lends { EVENTS_PER_LOAN } else { wanted })?;
         let given = segment.len().min(wanted);
         self.counts.queued -= given as u64;
@@ -221,9 +222,24 @@ impl<T: Payload> Mailbox<T> {
     /// Counts all but the last of `started` events as handled.
     #[inline]
     fn count_passed(&mut self, started: usize, rules: &Rules, outbox: &mut Outbox<T>) {
-        self.counts.queued -= started as u64 - 1;
-        self.counts.handled += started as u64 - 1;
-        rules.release(None, started - 1, &mut outbox.wakers);
+        let passed = started - 1 - std::mem::take(&mut self.counted) as usize;
+        self.counts.queued -= passed as u64;
+        self.counts.handled += passed as u64;
+        rules.release(None, passed, &mut outbox.wakers);
+    }
+
+    /// Counts what a slice has handled without ending it, for when its current call has to wait.
+    pub(in crate::subscription) fn count_progress(
+        &mut self,
+        rules: &Rules,
+        control: &SliceControl,
+        outbox: &mut Outbox<T>,
+    ) {
+        if self.slice.is_running() {
+            let started = control.started();
+            self.count_passed(started, rules, outbox);
+            self.counted = started as u32 - 1;
+        }
     }
 
     fn return_rest(&mut self, rest: Segment<T>, outbox: &mut Outbox<T>) {
@@ -245,7 +261,7 @@ impl<T: Payload> Mailbox<T> {
     pub(in crate::subscription) fn current_counts(&self, control: &SliceControl) -> Counts {
         let mut counts = self.counts;
         if self.slice.is_running() {
-            let passed = u64::from(control.started.load(Relaxed)) - 1;
+            let passed = u64::from(control.started.load(Relaxed) - 1 - self.counted);
             counts.queued -= passed;
             counts.handled += passed;
         }
