@@ -10,7 +10,8 @@ use crate::wait::{block_on, block_until, wake_all};
 
 /// Resolves when every subscription that accepted the event has an outcome for it.
 ///
-/// Dropping it stops the tracking, not the event.
+/// Dropping it stops the tracking, not the event. A handler that waits for an event which needs its
+/// own turn, by key or at concurrency 1, waits for ever: give such a wait a timeout.
 #[must_use = "await it, or publish without tracking"]
 pub struct Tracked(Arc<Mutex<Tally>>);
 

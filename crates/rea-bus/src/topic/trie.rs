@@ -7,7 +7,6 @@ use smol_str::SmolStr;
 /// parent's table, and has its `*` child one step away.
 #[derive(Default)]
 pub(super) struct Node {
-    #[expect(clippy::box_collection, reason = "most nodes have none, and a map is large")]
     literals: Option<Box<HashMap<SmolStr, Node>>>,
     any_token: Option<Box<Node>>,
     /// The pattern that ends at this node.

@@ -9,6 +9,7 @@ mod events;
 mod failure;
 mod futures_and_streams;
 mod lifecycle;
+mod naive_model;
 mod observing;
 mod ordering;
 mod overflow_cases;

@@ -230,6 +230,5 @@ fn run(seed: u64) {
 
 #[test]
 fn every_delivery_is_accounted_for_in_order_and_nothing_leaks() {
-    let seeds = std::env::var("REA_SEEDS").map_or(40, |seeds| seeds.parse().unwrap());
-    (0..seeds).for_each(run);
+    (0..seeds()).for_each(run);
 }

@@ -9,6 +9,10 @@ use rea_bus::{Bus, Counts, ManualClock, Retry, Subscription, SubscriptionBuilder
 pub const PATIENCE: Duration = Duration::from_secs(30);
 pub const AT_ONCE: Retry = Retry::times(3).backoff(Duration::ZERO, Duration::ZERO);
 
+pub fn seeds() -> u64 {
+    std::env::var("REA_SEEDS").map_or(40, |seeds| seeds.parse().unwrap())
+}
+
 /// A list that handlers add to and tests wait on.
 pub struct Seen<T>(Arc<(Mutex<Vec<T>>, Condvar)>);
 

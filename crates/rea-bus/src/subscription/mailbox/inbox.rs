@@ -63,8 +63,10 @@ impl<T> Inbox<T> {
     }
 
     pub(super) fn push_copies(&mut self, entries: Vec<Entry<T>>) {
-        self.has_copies = true;
-        self.parcels.push_back(Parcel::Copied(entries));
+        if !entries.is_empty() {
+            self.has_copies = true;
+            self.parcels.push_back(Parcel::Copied(entries));
+        }
     }
 
     pub(super) fn put_back(&mut self, segment: Segment<T>) {

@@ -161,7 +161,7 @@ impl<T: Payload> Mailbox<T> {
     /// Returns the merges that `LatestPerKey` calls for; hand them back through `merged`.
     pub(super) fn receive_copies(
         &mut self,
-        entries: Vec<Entry<T>>,
+        mut entries: Vec<Entry<T>>,
         rules: &Rules,
         outbox: &mut Outbox<T>,
     ) -> Vec<Merge<T>> {
@@ -173,6 +173,12 @@ impl<T: Payload> Mailbox<T> {
         let earlier_ones_are_elsewhere =
             !self.inbox.is_empty() || self.slice.is_running() || self.frozen;
         if earlier_ones_are_elsewhere && !self.has_ended() {
+            // Under the other policies they are admitted as soon as the inbox can be spilled.
+            if rules.overflow == Overflow::Wait {
+                let spared =
+                    entries.into_iter().filter_map(|e| self.unless_doomed(e, rules, outbox));
+                entries = spared.collect();
+            }
             self.inbox.push_copies(entries);
             return Vec::new();
         }

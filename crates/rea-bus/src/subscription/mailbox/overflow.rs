@@ -35,6 +35,23 @@ impl<T: Payload> Mailbox<T> {
         replayed + stored >= policies.max_dead_letters
     }
 
+    /// Buries an event whose filter panicked. With the store full, it waits like any other.
+    #[inline]
+    pub(super) fn unless_doomed(
+        &mut self,
+        mut entry: Entry<T>,
+        rules: &Rules,
+        outbox: &mut Outbox<T>,
+    ) -> Option<Entry<T>> {
+        let Some(failure) = entry.ticket.doomed.take_if(|_| !self.is_full_of_dead(rules)) else {
+            return Some(entry);
+        };
+        self.counts.queued -= 1;
+        rules.release(entry.event.key(), entry.ticket.credits as usize, &mut outbox.wakers);
+        self.bury(entry, *failure, rules, outbox);
+        None
+    }
+
     /// The events are already counted as queued. Hand the merges back through `merged`.
     pub(super) fn admit(
         &mut self,
@@ -47,15 +64,9 @@ impl<T: Payload> Mailbox<T> {
         let mut newer = HashMap::<SlotId, Vec<Entry<T>>>::default();
         let mut entries = entries.into_iter();
         while self.phase != Phase::Ended
-            && let Some(mut entry) = entries.next()
+            && let Some(entry) = entries.next()
         {
-            // With the store full, it waits in the buffer like any other event.
-            if let Some(failure) = entry.ticket.doomed.take_if(|_| !self.is_full_of_dead(rules)) {
-                self.counts.queued -= 1;
-                rules.release(entry.event.key(), entry.ticket.credits as usize, &mut outbox.wakers);
-                self.bury(entry, *failure, rules, outbox);
-                continue;
-            }
+            let Some(entry) = self.unless_doomed(entry, rules, outbox) else { continue };
             let queue = &mut self.backlog(rules).queue;
             let policy = if entry.ticket.has_room { Overflow::Wait } else { rules.overflow };
             let key = entry.event.key().filter(|_| policy == Overflow::LatestPerKey);
