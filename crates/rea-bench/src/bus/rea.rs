@@ -74,9 +74,10 @@ fn subscribe<M: Message>(
         Twist::Keyed => builder
             .concurrency(KEYED_CONCURRENCY)
             .handle(move |e| add(&by_key[e.payload().key()], e.payload())),
-        Twist::Async => {
-            builder.handle_async(move |event| std::future::ready(add(&by_key[0], event.payload())))
-        }
+        Twist::Async => builder.handle_async(move |event| {
+            add(&by_key[0], event.payload());
+            std::future::ready(())
+        }),
         Twist::Stream { in_bulk } => {
             return drop(tokio::spawn(read(
                 builder.stream().expect("the settings are valid"),
