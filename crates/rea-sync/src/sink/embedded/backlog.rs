@@ -7,7 +7,9 @@ use tantivy::{Document, TantivyDocument};
 
 use super::writer::lock;
 
-const MAX_BYTES: usize = 6 << 20;
+/// Enough that indexing does not run dry while the next documents are read. A live change waits
+/// behind it, so it is no more than a tenth of a second's work.
+const MAX_BYTES: usize = 16 << 20;
 /// Threads that have died give no room back. The next attempt to queue finds that out.
 const PATIENCE: Duration = Duration::from_secs(1);
 
