@@ -139,6 +139,7 @@ impl<T: Payload> EventStream<T> {
     #[inline]
     pub(crate) fn poll_one(&mut self, cx: &mut Context<'_>) -> Poll<Result<Event<T>, RecvError>> {
         if let Some(event) = self.take_lent() {
+            self.ready_polls = self.ready_polls.saturating_add(1);
             return Poll::Ready(Ok(event));
         }
         let mut taken = None;
@@ -179,7 +180,6 @@ impl<T: Payload> EventStream<T> {
             return None;
         }
         *taken += 1;
-        self.ready_polls = self.ready_polls.saturating_add(1);
         let event = Entry::copy_event(segment.event(*taken - 1));
         if event.is_none() {
             self.subscriber.count_uncopyable(1);

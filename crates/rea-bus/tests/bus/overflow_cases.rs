@@ -117,7 +117,8 @@ impl Case {
             }
         }
         while self.try_recv().is_ok() {}
-        assert_eq!(self.poll(Waker::noop()), Poll::Ready(None));
+        // Any one poll may be the one that yields.
+        assert!((0..2).any(|_| self.poll(Waker::noop()) == Poll::Ready(None)));
         self.try_recv().unwrap_err()
     }
 }
