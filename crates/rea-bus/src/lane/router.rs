@@ -115,7 +115,10 @@ impl<T: Payload> Lane<T> {
             deliveries += range.len() * members.len();
         }
         self.traffic.lock().note_routed(&routed.batch, self.clock.system_time());
-        self.reporter.note_traffic();
+        // A round with no events only serves a barrier.
+        if routed.batch.len() > 0 {
+            self.reporter.note_traffic();
+        }
         receipts.into_iter().for_each(|(_, receipt)| receipt.routed());
         deliveries
     }

@@ -111,9 +111,14 @@ pub fn eventually(holds: impl Fn() -> bool) {
     }
 }
 
+/// Also waits until the overflow policy has seen them.
 #[track_caller]
 pub fn await_accepted(subscription: &Subscription, accepted: u64) {
-    eventually(|| subscription.stats().counts.accepted == accepted);
+    eventually(|| {
+        let stats = subscription.stats();
+        let fits = |capacity| stats.counts.queued <= capacity as u64;
+        stats.counts.accepted == accepted && stats.capacity.is_none_or(fits)
+    });
 }
 
 #[track_caller]
