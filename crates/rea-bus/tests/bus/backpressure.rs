@@ -143,3 +143,16 @@ fn settings_that_cannot_work_are_refused() {
     }
     assert!(bus.snapshot().subscriptions.is_empty());
 }
+
+#[test]
+fn the_event_inside_a_slow_handler_takes_no_room() {
+    let (bus, discarded) = (Bus::new(), Seen::new());
+    let record = discarded.clone();
+    let builder = bus.subscribe::<u32>("t").buffer(2, Overflow::DropNewest);
+    let (subscription, seen, gate) =
+        stuck(&bus, builder.on_discard(move |event, _| record.push(*event.payload())));
+    publish_all(&bus, "t", 2..=20);
+    assert!(discarded.at_least(17).into_iter().eq(4..=20));
+    gate.open();
+    assert_eq!((subscription.close_blocking().counts.handled, seen.now()), (3, vec![2, 3]));
+}

@@ -87,3 +87,16 @@ fn a_closed_stream_gives_out_what_came_before_and_then_ends() {
     );
     assert_eq!(stream.try_recv().unwrap_err(), RecvError::Closed);
 }
+
+#[test]
+fn queued_events_take_no_task_of_their_own() {
+    let tasks = Arc::new(std::sync::Mutex::new(Vec::new()));
+    let spawned = tasks.clone();
+    let bus = Bus::builder().spawner(move |task| spawned.lock().unwrap().push(task)).build();
+    let subscription = bus.subscribe::<u32>("t").concurrency(4).handle_async(|_| async {}).unwrap();
+    publish_all(&bus, "t", 0..10_000);
+    await_accepted(&subscription, 10_000);
+    eventually(|| !tasks.lock().unwrap().is_empty());
+    let tasks = std::mem::take(&mut *tasks.lock().unwrap());
+    assert!(tasks.len() <= 4, "{}", tasks.len());
+}
