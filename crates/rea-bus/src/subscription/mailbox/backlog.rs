@@ -217,8 +217,8 @@ impl<T: Payload> Mailbox<T> {
         outbox: &mut Outbox<T>,
     ) {
         if let Some(entry) = self.backlog(rules).queue.pop_oldest() {
-            rules.release(entry.event.key(), entry.ticket.credits as usize, &mut outbox.wakers);
-            self.count_discarded(1);
+            self.leave_buffer(&entry, rules, outbox);
+            self.counts.discarded += 1;
             outbox.settled.push(Settled::Discarded(entry, reason));
         }
     }

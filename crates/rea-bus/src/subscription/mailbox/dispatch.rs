@@ -86,9 +86,8 @@ impl<T: Payload> Mailbox<T> {
             0 => backlog.queue.pop(fence),
             nth => backlog.queue.pop_nth_ready(nth),
         }?;
-        self.counts.queued -= 1;
+        self.leave_buffer(&entry, rules, outbox);
         self.counts.in_flight += 1;
-        rules.release(entry.event.key(), entry.ticket.credits as usize, &mut outbox.wakers);
         Some(entry)
     }
 

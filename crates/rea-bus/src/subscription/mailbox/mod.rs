@@ -191,6 +191,13 @@ impl<T: Payload> Mailbox<T> {
         self.counts.queued += events as u64;
     }
 
+    /// The entry is queued no more, and its room goes back to the publishers.
+    #[inline]
+    fn leave_buffer(&mut self, entry: &Entry<T>, rules: &Rules, outbox: &mut Outbox<T>) {
+        self.counts.queued -= 1;
+        rules.release(entry.event.key(), entry.ticket.credits as usize, &mut outbox.wakers);
+    }
+
     fn count_discarded(&mut self, queued_events: usize) {
         self.counts.queued -= queued_events as u64;
         self.counts.discarded += queued_events as u64;

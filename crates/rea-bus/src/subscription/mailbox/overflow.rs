@@ -46,8 +46,7 @@ impl<T: Payload> Mailbox<T> {
         let Some(failure) = entry.ticket.doomed.take_if(|_| !self.is_full_of_dead(rules)) else {
             return Some(entry);
         };
-        self.counts.queued -= 1;
-        rules.release(entry.event.key(), entry.ticket.credits as usize, &mut outbox.wakers);
+        self.leave_buffer(&entry, rules, outbox);
         self.bury(entry, *failure, rules, outbox);
         None
     }
