@@ -23,9 +23,11 @@ pub struct Client<'a> {
 
 impl<'a> Client<'a> {
     pub fn new(config: &'a Config) -> Outcome<Self> {
-        // A proxy from the environment must not see the token.
+        // A proxy from the environment must not see the token. The API is plain HTTP, so the
+        // system's certificates need not be loaded.
         let http = reqwest::Client::builder()
             .no_proxy()
+            .tls_certs_only([])
             .redirect(reqwest::redirect::Policy::none())
             .build();
         Ok(Self { config, http: http.map_err(|error| failed(error.to_string()))? })

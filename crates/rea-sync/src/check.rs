@@ -74,12 +74,15 @@ impl CheckReport {
 
     async fn check_index(&mut self, source: &dyn Source, index: &IndexConfig) -> Result<()> {
         let plan = Arc::new(Plan::new(index, source.catalog())?);
-        let access = source.open_index(plan.clone()).await?;
+        for obstacle in source.obstacles(&Plan::watched([&*plan])) {
+            self.note::<()>(Err(obstacle));
+        }
+        let access = source.open_index(plan).await?;
         let mut advice = access.advice.clone();
         let sample = sample(&access, &mut advice).await?;
         self.advice.extend(advice.iter().map(|advice| format!("index `{}`: {advice}", index.name)));
         self.indexes.push(IndexCheck { name: index.name.clone(), sample });
-        source.require_watched(&Plan::watched([&*plan]))
+        Ok(())
     }
 }
 

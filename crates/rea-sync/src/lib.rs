@@ -29,6 +29,7 @@ mod service;
 mod setup;
 pub mod sink;
 mod source;
+mod tls;
 mod value;
 
 pub use check::{CheckReport, IndexCheck, Problem, check};

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::config::{Config, Location, SourceConfig};
+use crate::config::{Config, SourceConfig};
 use crate::error::Result;
 use crate::plan::Plan;
 use crate::source::{self, Source};
@@ -66,8 +66,7 @@ impl Script {
 
 impl fmt::Display for Script {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Location::Sqlite(path) = &self.source.location;
-        writeln!(f, "-- Source {}: {path:?}", self.source.name)?;
+        writeln!(f, "-- Source {}: {}", self.source.name, self.source.location)?;
         self.statements.iter().try_for_each(|statement| writeln!(f, "{statement};"))
     }
 }

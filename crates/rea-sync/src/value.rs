@@ -18,6 +18,8 @@ pub(crate) enum Value {
     Binary(Vec<u8>),
     /// Stored as text, but not UTF-8.
     BrokenText(Vec<u8>),
+    /// Any column's value in its JSON form, as a source's `tail` gives it. Never stored.
+    Json(String),
 }
 
 /// The values of one key or one link, a column each.
@@ -34,7 +36,7 @@ impl Value {
             Self::Null => id.write_str(NULL_PART),
             Self::Integer(number) => write!(id, "{number}"),
             Self::Real(bits) => write!(id, "{:?}", f64::from_bits(*bits)),
-            Self::Text(text) => id.write_str(text),
+            Self::Text(text) | Self::Json(text) => id.write_str(text),
             Self::Binary(bytes) => id.write_str(&BASE64_STANDARD.encode(bytes)),
             Self::BrokenText(bytes) => {
                 write!(id, "{BROKEN_TEXT_PREFIX}{}", BASE64_STANDARD.encode(bytes))
@@ -60,6 +62,10 @@ impl Value {
         ];
         others.into_iter().flatten().chain([Self::Text(part.into())]).collect()
     }
+}
+
+pub(crate) fn write_json(json: &mut Vec<u8>, value: impl Serialize) {
+    serde_json::to_writer(json, &value).expect("plain values can be written to a vector");
 }
 
 /// The primary key as text. The parts of a composite one are joined by `:`, with `:` and `\` escaped.

@@ -3,6 +3,9 @@
 //! The bus merges repeats of an id and lets one write of it be in flight, and the read happens
 //! inside that turn. So an old read can never overwrite a newer one, in a full load or otherwise.
 
+mod assembly;
+mod chunks;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,8 +18,9 @@ use crate::error::{Error, Result};
 use crate::index::{Index, RETRY, Stage};
 use crate::journal::Journal;
 use crate::sink::{Rejected, Session, Write};
+pub(crate) use assembly::{Assembly, Layout, Part, Row};
+pub(crate) use chunks::{ChunkReader, Chunked};
 
-pub(crate) const MAX_DOCUMENT_BYTES: usize = 64 << 20;
 const BATCH_IDS: usize = 4_096;
 const BATCHES_AT_ONCE: usize = 2;
 const IDS_IN_FLIGHT: usize = (BATCHES_AT_ONCE + 1) * BATCH_IDS;

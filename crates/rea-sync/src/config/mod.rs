@@ -1,7 +1,9 @@
 //! `rea.toml`: what it may say, and where it said it.
 
+mod location;
 mod read;
 mod section;
+mod sources;
 mod starter;
 
 use std::fmt;
@@ -12,6 +14,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use crate::error::{Error, suggest};
+pub(crate) use location::{Address, Location, Servers};
 pub use starter::starter;
 
 /// A whole configuration. Its settings are checked; its tables and columns are not yet.
@@ -33,11 +36,6 @@ pub struct Config {
 pub(crate) struct SourceConfig {
     pub name: String,
     pub location: Location,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Location {
-    Sqlite(PathBuf),
 }
 
 /// Its serialised form is stored, to tell when a definition has been edited.
@@ -153,20 +151,5 @@ impl Config {
 
     pub(crate) fn indexes_of(&self, source: &SourceConfig) -> impl Iterator<Item = &IndexConfig> {
         self.indexes.iter().filter(|index| index.source == source.name)
-    }
-}
-
-impl Location {
-    /// A relative path is taken from `folder`. The error leaves out the URL, for its password.
-    pub fn parse(url: &str, folder: &Path) -> Result<Self, String> {
-        match url.split_once(':').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("sqlite")) {
-            Some((_, path)) => match path.strip_prefix("//").unwrap_or(path) {
-                "" | ":memory:" => Err("the URL must name a file, as in `sqlite:shop.db`".into()),
-                path => Ok(Self::Sqlite(folder.join(path))),
-            },
-            None => Err("the URL must start with `sqlite:`, as in `sqlite:shop.db`; \
-                         SQLite is the one kind of database that this version reads"
-                .into()),
-        }
     }
 }

@@ -3,12 +3,12 @@
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::Path;
 
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use toml::de::DeTable;
 
 use super::section::{File, Section};
-use super::{
-    Config, ConfigError, IndexConfig, Location, NodeConfig, RelationConfig, SourceConfig, Text,
-};
+use super::sources::sources;
+use super::{Config, ConfigError, IndexConfig, NodeConfig, RelationConfig, SourceConfig, Text};
 use crate::error::suggest;
 
 type Result<T> = std::result::Result<T, ConfigError>;
@@ -53,22 +53,28 @@ pub(super) fn config(text: &str, path: &Path) -> Result<Config> {
 }
 
 /// Replaces each `${NAME}` with that environment variable.
-fn expand(mut value: Text) -> Result<Text> {
-    let mut parts = value.text.split("${");
-    let mut expanded = parts.next().unwrap_or_default().to_owned();
-    for part in parts {
-        let (name, rest) =
-            part.split_once('}').ok_or_else(|| value.error("a `${` has no closing `}`"))?;
-        let missing = |_| {
-            value.error(format!(
-                "the environment variable {name} is not set; set it, or write its value here"
-            ))
-        };
-        expanded += &std::env::var(name).map_err(missing)?;
-        expanded += rest;
-    }
-    value.text = expanded;
+pub(super) fn expand(mut value: Text) -> Result<Text> {
+    value.text = expand_text(&value.text).map_err(|problem| value.error(problem))?;
     Ok(value)
+}
+
+/// A variable that stands for a URL's user or password is percent-encoded, so it may hold anything.
+pub(super) fn expand_text(text: &str) -> std::result::Result<String, String> {
+    let (mut expanded, mut rest) = (String::new(), text);
+    while let Some((before, after)) = rest.split_once("${") {
+        let name;
+        (name, rest) = after.split_once('}').ok_or("a `${` has no closing `}`")?;
+        let value = std::env::var(name).map_err(|_| {
+            format!("the environment variable {name} is not set; set it, or write its value here")
+        })?;
+        expanded += before;
+        if expanded.contains("://") && rest.contains('@') {
+            expanded.extend(utf8_percent_encode(&value, NON_ALPHANUMERIC));
+        } else {
+            expanded += &value;
+        }
+    }
+    Ok(expanded + rest)
 }
 
 /// Such names end up in file names, topics, triggers and URLs.
@@ -81,7 +87,7 @@ fn plain_name(name: &Text) -> Result<String> {
     Err(name.error(format!("{:?} cannot be a name; {rule}", name.text)))
 }
 
-fn named<'a>(top: &Section<'a>, key: &str) -> Result<Vec<Section<'a>>> {
+pub(super) fn named<'a>(top: &Section<'a>, key: &str) -> Result<Vec<Section<'a>>> {
     let sections = top.sections(key)?;
     let mut seen = std::collections::HashSet::new();
     for section in &sections {
@@ -108,23 +114,6 @@ fn listen(address: Option<Text>, is_behind_tls_proxy: bool) -> Result<SocketAddr
         ));
     }
     Ok(found)
-}
-
-fn sources(top: &Section<'_>, folder: &Path) -> Result<Vec<SourceConfig>> {
-    let mut sources: Vec<SourceConfig> = Vec::new();
-    for section in named(top, "source")? {
-        section.allow_only(&["url"])?;
-        let url = expand(section.required_text("url", "sqlite:shop.db")?)?;
-        let location = Location::parse(&url.text, folder).map_err(|problem| url.error(problem))?;
-        if let Some(twin) = sources.iter().find(|other| other.location == location) {
-            return Err(url.error(format!(
-                "source `{}` is the same database; use that one for all its indexes",
-                twin.name
-            )));
-        }
-        sources.push(SourceConfig { name: section.name.text, location });
-    }
-    Ok(sources)
 }
 
 fn index(section: &Section<'_>, sources: &[SourceConfig]) -> Result<IndexConfig> {

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use heck::ToSnakeCase;
 
-use super::read::DEFAULT_NAME;
+use super::read::{DEFAULT_NAME, expand_text};
 use super::{Location, SourceConfig};
 use crate::error::{Error, Result};
 use crate::plan::{Catalog, ColumnKind, ForeignKey, RESERVED_FIELD, Table};
@@ -50,12 +50,25 @@ const SENSITIVE_WORDS: [&str; 19] = [
 /// A relative path in `url` is taken from the current folder, and is made absolute if the file is
 /// to be saved in another, `folder`.
 pub async fn starter(url: &str, table: &str, folder: &Path) -> Result<String> {
-    let location = Location::parse(url, Path::new("")).map_err(Error::Invalid)?;
-    let Location::Sqlite(path) = &location;
-    let name = plain(&path.file_stem().unwrap_or_default().to_string_lossy(), "db");
-    let path = match folder.as_os_str().is_empty() || folder == Path::new(".") {
-        true => path.clone(),
-        false => std::path::absolute(path).map_err(|error| Error::Invalid(error.to_string()))?,
+    let location = expand_text(url).and_then(|url| Location::parse(&url, Path::new("")));
+    let location = location.map_err(Error::Invalid)?;
+    let is_here = folder.as_os_str().is_empty() || folder == Path::new(".");
+    let (name, url) = match &location {
+        Location::Sqlite(path) => {
+            let name = plain(&path.file_stem().unwrap_or_default().to_string_lossy(), "db");
+            let path = if is_here { Ok(path.clone()) } else { std::path::absolute(path) };
+            let path = path.map_err(|error| Error::Invalid(error.to_string()))?;
+            (name, format!("sqlite:{}", path.display()))
+        }
+        Location::Postgres(servers) | Location::Mysql(servers) => {
+            (plain(&servers.primary.database, "db"), url.into())
+        }
+    };
+    let hint = match location {
+        Location::Sqlite(_) => "",
+        _ => {
+            "# To keep the password out of this file, write ${NAME} for an environment variable.\n"
+        }
     };
     let source =
         source::connect(&SourceConfig { name: name.clone(), location }, DEFAULT_NAME).await?;
@@ -70,14 +83,14 @@ pub async fn starter(url: &str, table: &str, folder: &Path) -> Result<String> {
          # data_dir = \"rea-data\"\n\
          \n\
          [source.{name}]\n\
-         url = {}\n\
+         {hint}url = {}\n\
          \n\
          # One document for each row. Any table below may also have:\n\
          #   where = \"SQL\"                  only the rows that match\n\
          #   computed = {{ name = \"SQL\" }}    more fields\n\
          [index.{index}]\n\
          source = \"{name}\"\n",
-        quoted(&format!("sqlite:{}", path.display())),
+        quoted(&url),
     );
     text += &table_and_fields(root, &[]);
     let mut taken: HashSet<_> = root.columns.iter().map(|column| column.name.clone()).collect();

@@ -11,6 +11,8 @@ pub(crate) struct Catalog {
     pub tables: Vec<Arc<Table>>,
     /// Things that can be selected from but not followed, each with its kind, such as "view".
     pub others: Vec<(String, String)>,
+    /// Its tables go by their bare names, and all others by `schema.table`.
+    pub default_schema: Option<String>,
 }
 
 #[derive(Debug)]
@@ -26,13 +28,24 @@ pub(crate) struct Table {
 pub(crate) struct Column {
     pub name: String,
     pub kind: ColumnKind,
+    /// Whether each value is a list of that kind.
+    pub is_array: bool,
 }
 
 /// What a column's declared type says about its values' JSON form.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 pub(crate) enum ColumnKind {
+    /// It says nothing.
     Plain,
     Boolean,
+    /// Within `i64`.
+    Integer,
+    /// Exact, and of any size; unsigned 64-bit integers too.
+    Decimal,
+    Float,
+    Text,
+    /// Text that names something and is no prose: an enum's label, a UUID, a time of day.
+    Label,
     Date,
     Timestamp,
     Json,
@@ -55,6 +68,8 @@ fn find<'a, T>(items: &'a [T], name_of: impl Fn(&T) -> &str, name: &str) -> Opti
 
 impl Catalog {
     pub fn table(&self, name: &str) -> Result<&Arc<Table>, String> {
+        let in_default = |schema: &String| name.strip_prefix(schema)?.strip_prefix('.');
+        let name = self.default_schema.as_ref().and_then(in_default).unwrap_or(name);
         find(&self.tables, |table| &table.name, name).ok_or_else(|| {
             match find(&self.others, |(other, _)| other, name) {
                 Some((_, kind)) => format!("`{name}` is a {kind}, whose changes cannot be followed; name the tables behind it"),

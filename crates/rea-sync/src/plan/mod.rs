@@ -3,6 +3,7 @@
 
 mod catalog;
 mod joins;
+mod touch;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -10,6 +11,7 @@ use serde::Serialize;
 
 use crate::config::{ConfigError, IndexConfig, NodeConfig, RelationConfig, Text};
 pub(crate) use catalog::{Catalog, Column, ColumnKind, ForeignKey, Table};
+pub(crate) use touch::Unlogged;
 
 /// Reserved in documents, for rea's own bookkeeping.
 pub(crate) const RESERVED_FIELD: &str = "_rea";
@@ -22,6 +24,9 @@ pub(crate) struct Plan {
     pub key: Vec<String>,
     /// Every join in the document, parents before their children.
     pub joins: Vec<Join>,
+    /// By table, the columns that documents may depend on.
+    #[serde(skip)]
+    pub used: BTreeMap<String, BTreeSet<String>>,
 }
 
 /// One table's part in a document.
@@ -75,7 +80,15 @@ impl Plan {
     pub fn new(index: &IndexConfig, catalog: &Catalog) -> Result<Self, ConfigError> {
         let mut planner = Planner { catalog, joins: Vec::new() };
         let root = planner.node(&index.root, None)?;
-        Ok(Self { key: root.key.clone(), root, joins: planner.joins })
+        let (key, joins) = (root.key.clone(), planner.joins);
+        let mut plan = Self { key, root, joins, used: BTreeMap::new() };
+        for name in Self::watched([&plan]).into_keys() {
+            let columns = catalog.table(&name).into_iter().flat_map(|table| &table.columns);
+            let used = columns.map(|column| column.name.clone()).filter(|c| plan.uses(&name, c));
+            let used = used.collect();
+            plan.used.insert(name, used);
+        }
+        Ok(plan)
     }
 
     /// The columns that lead on from the near side of `join`: its parent's link, or the root's key.

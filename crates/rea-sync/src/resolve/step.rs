@@ -158,6 +158,11 @@ impl Resolution {
         &self,
         after: Option<String>,
     ) -> Result<(u64, Vec<String>, Option<String>)> {
+        if after.is_none() {
+            // A document that is on its way to the index may have been read before its row went.
+            let (topics, now) = (&self.index.topics, self.journal.new_origin());
+            self.journal.drained(&[&topics.live_ids, &topics.bulk_ids], now).await?;
+        }
         let ids = self.index.reader.ids(after.as_deref(), PAGE).await?;
         let (listed, after) = (ids.len() as u64, last_of_full(&ids).cloned());
         Ok((listed, self.resolver.missing(ids).await?, after))

@@ -14,9 +14,9 @@ use rea_log::Commit;
 use crate::error::Result;
 use crate::index::{Index, RETRY, Stage};
 use crate::journal::{Journal, POSITIONS, append_ids, encode};
-use crate::plan::{JoinId, Plan};
+use crate::plan::{JoinId, Plan, Unlogged};
 use crate::resolve::{Task, append_tasks};
-use crate::source::{Captured, RowChange, Shape};
+use crate::source::{Captured, Change, RowChange, Shape};
 use crate::value::{Value, Values, id_of};
 
 const BATCH_ROWS: usize = 8_192;
@@ -51,17 +51,28 @@ impl Selector {
     fn select(&self, changes: &[Event<Captured>]) -> Commit {
         let mut commit = Commit::default();
         let mut by_shape = BTreeMap::<&Shape, Vec<&RowChange>>::new();
+        let mut unlogged = Vec::new();
         for change in changes {
             match change.payload() {
-                Captured::Row(row) => by_shape.entry(&row.shape).or_default().push(row),
-                Captured::EndOfPage(position) => {
+                Captured::Change(Change::Row(row)) => {
+                    by_shape.entry(&row.shape).or_default().push(row)
+                }
+                Captured::Change(Change::Unlogged { table, cause, .. }) => {
+                    unlogged.push((table, cause))
+                }
+                Captured::EndOfPage(Some(position)) => {
                     commit.put(POSITIONS, &self.source, encode(position))
                 }
+                Captured::EndOfPage(None) => {}
             }
         }
         let origin = self.journal.new_origin();
         for (index, plan) in &self.indexes {
-            let ids: Vec<_> = images(&by_shape, &plan.root.table, &plan.key)
+            let repairs = unlogged.iter().flat_map(|(table, cause)| repairs(plan, table, cause));
+            let repairs = Vec::from_iter(repairs.collect::<IndexSet<_>>());
+            append_tasks(&mut commit, &index.topics.loads.pending, origin, &repairs);
+
+            let ids: Vec<_> = images(&by_shape, plan, &plan.root.table, &plan.key)
                 .iter()
                 .map(|key| id_of(key))
                 .collect();
@@ -69,7 +80,7 @@ impl Selector {
 
             let links_of = |join: JoinId| {
                 let far = &plan.joins[join].far;
-                Task::parents(join, images(&by_shape, &far.table, &far.columns))
+                Task::parents(join, images(&by_shape, plan, &far.table, &far.columns))
             };
             let tasks: Vec<_> = (0..plan.joins.len()).filter_map(links_of).collect();
             append_tasks(&mut commit, &index.topics.links.pending, origin, &tasks);
@@ -78,14 +89,22 @@ impl Selector {
     }
 }
 
+fn repairs(plan: &Plan, table: &str, cause: &Unlogged) -> impl Iterator<Item = Task> + use<> {
+    let repair = plan.repair(table, cause);
+    // TRUNCATE and a cascade are the database's own word that rows have gone.
+    let sweep = if *cause == Unlogged::Unknown { Task::AUDIT } else { Task::SWEEP };
+    repair.sweeps.then_some(sweep).into_iter().chain(repair.reloads.then_some(Task::LOAD))
+}
+
 /// The distinct values of these columns, old and new: the old ones are how a row that was deleted
 /// or moved finds its parent.
 fn images(
     by_shape: &BTreeMap<&Shape, Vec<&RowChange>>,
+    plan: &Plan,
     table: &str,
     columns: &[String],
 ) -> IndexSet<Values, RandomState> {
-    let mut found = IndexSet::default();
+    let (mut found, used) = (IndexSet::default(), &plan.used[table]);
     for (shape, rows) in by_shape.iter().filter(|(shape, _)| shape.table == table) {
         // Rows that lack a column are from before the setup that added it, and a full load follows that.
         let places: Option<Vec<_>> =
@@ -94,7 +113,20 @@ fn images(
         let pick = |image: &Vec<Value>| {
             places.iter().map(|&place| image[place].clone()).collect::<Values>()
         };
-        found.extend(rows.iter().flat_map(|row| row.before.iter().chain(&row.after)).map(pick));
+        let is_used: Vec<_> = shape.compared.iter().map(|c| used.contains(c)).collect();
+        let uses_others = is_used.iter().filter(|is_used| **is_used).count() < used.len();
+        let matters = |row: &&&RowChange| match &row.changed {
+            Some(changed) => {
+                changed.iter().any(|&place| uses_others || is_used[usize::from(place)])
+            }
+            None => true,
+        };
+        found.extend(
+            rows.iter()
+                .filter(matters)
+                .flat_map(|row| row.before.iter().chain(&row.after))
+                .map(pick),
+        );
     }
     found
 }

@@ -15,6 +15,7 @@ use crate::resolve::{Task, append_tasks};
 struct Followed {
     definition: Vec<u8>,
     plan: Vec<u8>,
+    footing: Vec<u8>,
     sink: String,
     /// False once its source has gone on without it.
     has_every_change: bool,
@@ -47,20 +48,25 @@ pub(super) async fn resume(
     journal: &Journal,
     index: &Index,
     plan: &Plan,
+    footing: Vec<u8>,
     is_continuous: bool,
     commit: &mut Commit,
 ) -> Result<()> {
     let now = Followed {
         definition: encode(&index.config),
         plan: encode(plan),
+        footing,
         sink: index.sink.identity(),
         has_every_change: true,
     };
     let before = journal.get::<Followed>(FOLLOWED, index.name()).await?;
     let mut tasks = Vec::new();
     if before.as_ref() != Some(&now) || !is_continuous {
-        if before.as_ref().is_none_or(|before| before.plan != now.plan) {
-            // They name the old plan's joins, and the load does all that they would have.
+        if before
+            .as_ref()
+            .is_none_or(|before| (&before.plan, &before.footing) != (&now.plan, &now.footing))
+        {
+            // They name the old plan's joins and the old columns' values, and the load does all that they would have.
             index.topics.tasks().into_iter().for_each(|topic| commit.clear(topic));
         }
         tasks.push(Task::LOAD);

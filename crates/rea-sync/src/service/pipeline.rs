@@ -34,7 +34,6 @@ pub(super) struct Pipeline {
 
 struct Running {
     feed: Box<dyn Feed>,
-    offset: u64,
     stages: Vec<(Arc<Resolution>, Arc<Building>)>,
     subscriptions: Vec<Subscription>,
 }
@@ -130,17 +129,19 @@ impl Pipeline {
         let (journal, name) = (&self.journal, &self.source.name);
         // Commits that the last run left on their way must land before anything is read.
         journal.log.commit(Commit::default()).await?;
-        let following = source.follow(journal.get(POSITIONS, name).await?).await?;
+        let watched = Plan::watched(prepared.iter().flatten().map(|(plan, _)| &**plan));
+        let following = source.follow(&watched, journal.get(POSITIONS, name).await?).await?;
 
         let mut commit = Commit::default();
         commit.put(POSITIONS, name, encode(&following.position));
         let (mut stages, mut selected) = (Vec::new(), Vec::new());
         for (index, prepared) in self.indexes.iter().zip(prepared) {
-            let Ok((plan, IndexAccess { resolver, builder, advice })) = prepared else {
+            let Ok((plan, IndexAccess { resolver, builder, advice, footing })) = prepared else {
                 followed::note_left_behind(journal, index.name(), &mut commit).await?;
                 continue;
             };
-            followed::resume(journal, index, &plan, following.is_continuous, &mut commit).await?;
+            let is_continuous = following.is_continuous;
+            followed::resume(journal, index, &plan, footing, is_continuous, &mut commit).await?;
             advice.iter().for_each(|advice| tracing::warn!("index `{}`: {advice}", index.name()));
             selected.push((index.clone(), plan.clone()));
             stages.push((
@@ -163,24 +164,19 @@ impl Pipeline {
             subscriptions
                 .extend([resolution.subscribe(&self.bus)?, building.subscribe(&self.bus)?]);
         }
-        Ok(Running {
-            feed: following.feed,
-            offset: following.position.offset,
-            stages,
-            subscriptions,
-        })
+        Ok(Running { feed: following.feed, stages, subscriptions })
     }
 
     /// Returns, with nothing of it left running, when it is time to stop or to start anew.
     async fn run(&self, running: Running, stopping: &mut watch::Receiver<bool>) -> Result<()> {
-        let Running { mut feed, offset, stages, subscriptions } = running;
+        let Running { mut feed, stages, subscriptions } = running;
         let (bus, barriers) = (&self.bus, &self.barriers);
         let ending = watch::Sender::new(false);
         let finding = async {
             let resolving =
                 try_join_all(stages.iter().map(|(resolution, _)| resolution.run(bus, barriers)));
             let outcome = tokio::select! {
-                ended = capture(&mut *feed, &self.source.name, offset, bus, barriers) => ended,
+                ended = capture(&mut *feed, &self.source.name, bus, barriers) => ended,
                 failed = resolving => failed.map(drop),
                 _ = stopping.wait_for(|stopping| *stopping) => Ok(()),
             };

@@ -5,16 +5,16 @@ use std::collections::VecDeque;
 use rea_bus::Bus;
 use tokio::sync::watch;
 
-use super::{Feed, Position, RowChange};
+use super::{Change, Feed, Page, Position};
 use crate::error::{Error, Result};
 
 const MAX_TABLE_TOKEN_BYTES: usize = 256;
 
 #[derive(Debug, Clone)]
 pub(crate) enum Captured {
-    Row(RowChange),
+    Change(Change),
     /// Where to resume once all before it is stored. Its topic is `change.<source>._`.
-    EndOfPage(Position),
+    EndOfPage(Option<Position>),
 }
 
 /// Lets callers wait until all that the database had committed is in the log. Requests are numbered.
@@ -39,6 +39,10 @@ impl Barriers {
         *self.requested.borrow()
     }
 
+    fn latest_passed(&self) -> u64 {
+        *self.passed.borrow()
+    }
+
     pub async fn request_after(&self, known: u64) {
         let _ = self.requested.subscribe().wait_for(|latest| *latest > known).await;
     }
@@ -53,25 +57,27 @@ impl Barriers {
 pub(crate) async fn capture(
     feed: &mut dyn Feed,
     source: &str,
-    mut offset: u64,
     bus: &Bus,
     barriers: &Barriers,
 ) -> Result<()> {
     // Each request with the offset that was newest when it was first seen. Later writes do not move it.
-    let mut open = VecDeque::<(u64, u64)>::new();
+    let (mut open, mut known) = (VecDeque::<(u64, u64)>::new(), barriers.latest_passed());
     loop {
         let request = barriers.latest_request();
-        let Some(page) = feed.next().await? else { return Ok(()) };
-        if open.back().is_none_or(|(newest, _)| *newest < request) {
-            open.push_back((request, page.newest_offset));
+        if std::mem::replace(&mut known, request) < request {
+            open.push_back((request, feed.newest_offset().await?));
         }
-        let has_moved = std::mem::replace(&mut offset, page.position.offset) != offset;
-        if has_moved {
-            for row in page.changes {
-                let topic = format!("change.{source}.{}", topic_token(&row.shape.table));
-                bus.publish(&topic, Captured::Row(row)).await?;
+        let Some(Page { changes, position, offset }) = feed.next().await? else { return Ok(()) };
+        if !changes.is_empty() || position.is_some() {
+            let (mut table, mut topic) = (String::new(), String::new());
+            for change in changes {
+                if topic.is_empty() || change.table() != table {
+                    table = change.table().into();
+                    topic = format!("change.{source}.{}", topic_token(&table));
+                }
+                bus.publish(&topic, Captured::Change(change)).await?;
             }
-            let end = Captured::EndOfPage(page.position);
+            let end = Captured::EndOfPage(position);
             if !bus
                 .event(&format!("change.{source}._"), end)
                 .publish_tracked()
@@ -90,11 +96,9 @@ pub(crate) async fn capture(
             barriers.pass(passed);
             open.pop_front();
         }
-        if offset >= page.newest_offset {
-            tokio::select! {
-                () = feed.pause() => {}
-                () = barriers.request_after(request) => {}
-            }
+        tokio::select! {
+            () = feed.pause() => {}
+            () = barriers.request_after(request) => {}
         }
     }
 }

@@ -218,7 +218,7 @@ impl ToSql for Value {
             Self::Null => ValueRef::Null,
             Self::Integer(number) => ValueRef::Integer(*number),
             Self::Real(bits) => ValueRef::Real(f64::from_bits(*bits)),
-            Self::Text(text) => ValueRef::Text(text.as_bytes()),
+            Self::Text(text) | Self::Json(text) => ValueRef::Text(text.as_bytes()),
             Self::BrokenText(bytes) => ValueRef::Text(bytes),
             Self::Binary(bytes) => ValueRef::Blob(bytes),
         };

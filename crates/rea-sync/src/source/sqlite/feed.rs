@@ -14,10 +14,11 @@ use rusqlite::{Connection, ErrorCode, OptionalExtension};
 
 use super::claim::Claim;
 use super::database::{BUSY_TIMEOUT, Database, blocking, values};
+use super::json::shown;
 use super::sql;
 use super::triggers::{LEADING_COLUMNS, parse_shape};
 use crate::error::{Error, Result};
-use crate::source::{Feed, Following, Page, Position, RowChange, Shape};
+use crate::source::{Change, Feed, Following, Page, Position, RowChange, Shape};
 
 const PAGE_ROWS: usize = 4_096;
 const POLL_WHILE_BUSY: Duration = Duration::from_millis(5);
@@ -36,6 +37,7 @@ struct SqliteFeed {
     database: Arc<Database>,
     reader: Arc<Mutex<Reader>>,
     is_quiet: bool,
+    has_more: bool,
     confirmed: u64,
     last_read: u64,
 }
@@ -53,13 +55,14 @@ struct Reader {
     pruned_below: u64,
     /// When pruning last found a transaction open, in this lull.
     gave_way: Option<Instant>,
-    _claim: Claim,
+    /// Without one the changes are only for showing.
+    claim: Option<Claim>,
 }
 
 pub(super) async fn follow(
     database: Arc<Database>,
     table: String,
-    claim: Claim,
+    claim: Option<Claim>,
     saved: Option<Position>,
 ) -> Result<Following> {
     blocking(move || {
@@ -74,7 +77,7 @@ pub(super) async fn follow(
             last_commit: Instant::now(),
             pruned_below: 0,
             gave_way: None,
-            _claim: claim,
+            claim,
         };
         let has_rows = reader.start(saved.as_ref()).map_err(|error| database.explain(&error))?;
         if !has_rows {
@@ -87,6 +90,7 @@ pub(super) async fn follow(
             database,
             reader: Arc::new(Mutex::new(reader)),
             is_quiet: false,
+            has_more: false,
             confirmed: 0,
             last_read: 0,
         };
@@ -101,13 +105,13 @@ pub(super) async fn follow(
 
 impl Reader {
     fn position(&self) -> Position {
-        Position { offset: self.seq, proof: vec![self.nonce, self.database.schema.version] }
+        Position::new(&(self.seq, self.nonce, self.database.schema.version))
     }
 
     /// Returns whether the table has any row. Resumes at `saved` if its row is there, and else at the newest row.
     fn start(&mut self, saved: Option<&Position>) -> rusqlite::Result<bool> {
-        if let Some(Position { offset, proof }) = saved {
-            (self.seq, self.nonce) = (*offset, proof.first().copied().unwrap_or_default());
+        if let Some((seq, nonce, _version)) = saved.and_then(Position::read::<(u64, i64, i64)>) {
+            (self.seq, self.nonce) = (seq, nonce);
         }
         if !self.is_anchored()? {
             let Some(newest) = self.newest()? else { return Ok(false) };
@@ -136,7 +140,6 @@ impl Reader {
         if std::mem::replace(&mut self.data_version, data_version) != data_version {
             (self.last_commit, self.gave_way) = (Instant::now(), None);
         }
-        let newest_offset = self.newest()?.map_or(self.seq, |(seq, _)| seq);
         let query =
             format!("SELECT * FROM {} WHERE seq > ? ORDER BY seq LIMIT {PAGE_ROWS}", self.table);
         let mut statement = snapshot.prepare_cached(&query)?;
@@ -151,15 +154,21 @@ impl Reader {
             };
             let shape = shape.clone().ok_or(rusqlite::Error::InvalidColumnName(json.into()))?;
             let image = |first| {
-                values(row, (LEADING_COLUMNS + first..).step_by(2).take(shape.columns.len()))
+                let columns = (LEADING_COLUMNS + first..).step_by(2).take(shape.columns.len());
+                match self.claim {
+                    Some(_) => values(row, columns),
+                    None => columns.map(|column| Ok(shown(row.get_ref(column)?))).collect(),
+                }
             };
             let (before, after) = (
                 (op != "I").then(|| image(0)).transpose()?,
                 (op != "D").then(|| image(1)).transpose()?,
             );
-            changes.push(RowChange { shape, before, after });
+            let (changed, committed_ms) = (None, None);
+            changes.push(Change::Row(RowChange { shape, before, after, changed, committed_ms }));
         }
-        Ok(Some(Page { changes, position: self.position(), newest_offset }))
+        let position = (!changes.is_empty()).then(|| self.position());
+        Ok(Some(Page { changes, position, offset: self.seq }))
     }
 
     fn is_time_to_prune(&self, below: u64) -> bool {
@@ -173,7 +182,10 @@ impl Reader {
 
     /// Takes one step, and returns whether there is another to take.
     fn prune(&mut self, below: u64) -> bool {
-        if below <= self.pruned_below || self.gave_way.is_some_and(|at| at.elapsed() < TRY_AGAIN) {
+        if self.claim.is_none()
+            || below <= self.pruned_below
+            || self.gave_way.is_some_and(|at| at.elapsed() < TRY_AGAIN)
+        {
             return false;
         }
         let _ = self.connection.busy_timeout(Duration::ZERO);
@@ -252,8 +264,19 @@ impl Feed for SqliteFeed {
         if page.is_none() {
             self.database.refuse_stale_wal()?;
         }
-        self.last_read = page.as_ref().map_or(self.last_read, |page| page.position.offset);
+        self.last_read = page.as_ref().map_or(self.last_read, |page| page.offset);
+        self.has_more = page.as_ref().is_some_and(|page| page.changes.len() == PAGE_ROWS);
         Ok(page)
+    }
+
+    async fn newest_offset(&mut self) -> Result<u64> {
+        self.with_reader(|reader| {
+            let snapshot = reader.connection.unchecked_transaction()?;
+            let newest =
+                if reader.database.is_current(&snapshot)? { reader.newest()? } else { None };
+            Ok(newest.map_or(u64::MAX, |(seq, _)| seq))
+        })
+        .await
     }
 
     fn confirm(&mut self) {
@@ -261,7 +284,10 @@ impl Feed for SqliteFeed {
     }
 
     async fn pause(&mut self) {
-        tokio::time::sleep(if self.is_quiet { POLL_WHILE_QUIET } else { POLL_WHILE_BUSY }).await;
+        if !self.has_more {
+            let pause = if self.is_quiet { POLL_WHILE_QUIET } else { POLL_WHILE_BUSY };
+            tokio::time::sleep(pause).await;
+        }
     }
 
     async fn finish(self: Box<Self>) {

@@ -3,10 +3,10 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::{Timestamp, civil};
 use rusqlite::types::ValueRef;
-use serde::Serialize;
 
 use super::sql;
 use crate::plan::{Column, ColumnKind};
+use crate::value::{Value, write_json as write};
 
 /// What to select for a column. JSON is checked and put on one line; a blob marks invalid JSON.
 pub(super) fn selection(table: &str, column: &Column) -> String {
@@ -20,8 +20,13 @@ pub(super) fn selection(table: &str, column: &Column) -> String {
     }
 }
 
-pub(super) fn write(json: &mut Vec<u8>, value: impl Serialize) {
-    serde_json::to_writer(json, &value).expect("plain values can be written to a vector");
+/// A value of the change table, which does not know its column's declared type.
+pub(super) fn shown(value: ValueRef<'_>) -> Value {
+    let mut json = Vec::new();
+    match write_value(&mut json, value, ColumnKind::Plain) {
+        Ok(()) => Value::Json(String::from_utf8_lossy(&json).into()),
+        Err(_) => Value::Null,
+    }
 }
 
 /// The error says what is wrong with the value.

@@ -19,8 +19,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{Following, IndexAccess, Position, Source};
-use crate::error::Result;
+use super::{Feed, Following, IndexAccess, Position, Source};
+use crate::build::{ChunkReader, Chunked};
+use crate::error::{Error, Result};
 use crate::plan::{Catalog, Plan, Watched};
 use builder::SqliteBuilder;
 use claim::Claim;
@@ -53,21 +54,25 @@ impl Source for Sqlite {
         expression::check(&plan.root, self.catalog())?;
         let (builder, resolver) =
             (SqliteBuilder::new(&self.database, &plan), SqliteResolver::new(&self.database, &plan));
-        let mut advice: Vec<_> = builder
-            .lookups()
-            .into_iter()
-            .chain(resolver.lookups())
-            .filter_map(|l| l.advice())
-            .collect();
+        let is_indexed = builder.lookups().all(|lookup| lookup.advice().is_none());
+        let lookups = builder.lookups().chain(resolver.lookups());
+        let mut advice: Vec<_> = lookups.filter_map(|lookup| lookup.advice()).collect();
         advice.sort();
         advice.dedup();
-        let builder = Arc::new(builder);
-        builder.prepare().await?;
-        Ok(IndexAccess { resolver: Arc::new(resolver), builder, advice })
+        // Every query runs on no rows, so that one which cannot work is not blamed on a document.
+        builder.read(&[]).await?.map_err(|problem| {
+            Error::Invalid(format!(
+                "table `{}` and its relations cannot be read: {problem}; leave out the columns or relations that cause it",
+                plan.root.table
+            ))
+        })?;
+        let (resolver, builder) = (Arc::new(resolver), Arc::new(Chunked::new(builder, is_indexed)));
+        // The feed counts any change of schema as a gap.
+        Ok(IndexAccess { resolver, builder, advice, footing: Vec::new() })
     }
 
-    fn require_watched(&self, watched: &Watched) -> Result<()> {
-        self.triggers().require(watched, &self.database.path)
+    fn obstacles(&self, watched: &Watched) -> Vec<Error> {
+        self.triggers().require(watched, &self.database.path).err().into_iter().collect()
     }
 
     fn advice(&self) -> Vec<String> {
@@ -96,9 +101,14 @@ impl Source for Sqlite {
         Ok(())
     }
 
-    async fn follow(&self, saved: Option<Position>) -> Result<Following> {
+    async fn follow(&self, _: &Watched, saved: Option<Position>) -> Result<Following> {
         let claim = Claim::take(&self.database.path, &self.deployment)?;
-        feed::follow(self.database.clone(), self.triggers().table, claim, saved).await
+        feed::follow(self.database.clone(), self.triggers().table, Some(claim), saved).await
+    }
+
+    /// The change table holds keys and links only.
+    async fn tail(&self, _: &Watched) -> Result<Box<dyn Feed>> {
+        Ok(feed::follow(self.database.clone(), self.triggers().table, None, None).await?.feed)
     }
 }
 

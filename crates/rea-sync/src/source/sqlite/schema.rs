@@ -138,7 +138,11 @@ impl Schema {
         Ok(Self {
             version,
             is_wal: journal_mode == "wal",
-            catalog: Catalog { tables: linked.collect(), others },
+            catalog: Catalog {
+                tables: linked.collect(),
+                others,
+                default_schema: Some("main".into()),
+            },
             tables,
             triggers,
         })
@@ -177,7 +181,7 @@ fn read_table(
                 null_becomes: row.get(3)?,
             },
         );
-        Ok(Column { name: column, kind: kind(&declared) })
+        Ok(Column { name: column, kind: kind(&declared), is_array: false })
     })?;
     let table = Table {
         name: name.into(),
@@ -315,6 +319,10 @@ fn kind(declared: &str) -> ColumnKind {
         "DATETIME" | "TIMESTAMP" | "TIMESTAMPTZ" => ColumnKind::Timestamp,
         "JSON" | "JSONB" => ColumnKind::Json,
         "BLOB" | "BINARY" | "VARBINARY" | "BYTEA" => ColumnKind::Binary,
+        "REAL" | "FLOAT" | "DOUBLE" => ColumnKind::Float,
+        "NUMERIC" | "DECIMAL" => ColumnKind::Decimal,
+        _ if declared.contains("INT") => ColumnKind::Integer,
+        _ if affinity(declared) == Affinity::Text => ColumnKind::Text,
         _ => ColumnKind::Plain,
     }
 }

@@ -33,7 +33,7 @@ pub(super) struct Triggers<'a> {
 
 pub(super) fn parse_shape(json: &str) -> Option<Shape> {
     let mut names = serde_json::from_str::<Vec<String>>(json).ok()?.into_iter();
-    Some(Shape { table: names.next()?, columns: names.collect() })
+    Some(Shape { table: names.next()?, columns: names.collect(), compared: Vec::new() })
 }
 
 impl<'a> Triggers<'a> {
@@ -64,6 +64,7 @@ impl<'a> Triggers<'a> {
 
     pub fn setup(&self, watched: &Watched) -> Result<Vec<String>> {
         let shapes = watched.iter().map(|(table, columns)| Shape {
+            compared: Vec::new(),
             table: table.clone(),
             columns: columns.iter().cloned().collect(),
         });

@@ -1,0 +1,1 @@
+//! OpenSearch and Meilisearch as sinks.

@@ -1,0 +1,11 @@
+//! MySQL and MariaDB, followed by their binary logs.
+
+use std::sync::Arc;
+
+use super::Source;
+use crate::config::Servers;
+use crate::error::{Error, Result};
+
+pub(super) async fn connect(_servers: &Servers, _deployment: &str) -> Result<Arc<dyn Source>> {
+    Err(Error::Invalid("this version does not read MySQL".into()))
+}
