@@ -1,11 +1,13 @@
 //! Where publishers wait for room: in the lane, or in one subscription's buffer.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::Waker;
 
 use foldhash::HashMap;
 use smol_str::SmolStr;
 
+use super::Segment;
 use crate::event::Key;
 use crate::sync::Mutex;
 use crate::wait::{Place, WaitList, wake_all};
@@ -15,117 +17,86 @@ use crate::wait::{Place, WaitList, wake_all};
 pub(crate) struct Gate {
     /// The id and name of the subscription behind it, or `None` for the lane's own.
     pub(crate) owner: Option<(u64, SmolStr)>,
-    counting: Counting,
-    state: Mutex<State>,
+    pub(super) counting: Counting,
+    /// The keys of events before this position of the lane are listed, or have left.
+    pub(super) listed_before: AtomicU64,
+    pub(super) state: Mutex<State>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Counting {
-    /// By event, for one lane, which may therefore take credits in advance.
-    Events,
-    /// By event, for several lanes. Each may overdraw it by one.
-    SharedEvents,
-    /// Events with one key share a credit.
-    Keys,
+#[derive(Default, Clone, Copy)]
+pub(crate) struct Counting {
+    /// Events with one key share a credit, once that key is *listed* for each of them.
+    ///
+    /// An event that is paid for in advance takes a whole credit, and its key is listed later: by
+    /// routing, many at once, or by a publisher that runs out of credits. So publishers look no key
+    /// up while there is room.
+    pub(crate) by_key: bool,
+    /// It serves one lane, which may therefore take credits in advance. Several lanes pay event by
+    /// event, and each may overdraw it by one.
+    pub(crate) in_advance: bool,
 }
 
 #[derive(Default)]
-struct State {
+pub(super) struct State {
     /// Below 0 after the buffer was shrunk, or dead letters were replayed into it.
-    free: isize,
-    events_by_key: HashMap<Key, usize>,
+    pub(super) free: isize,
+    pub(super) events_by_key: HashMap<Key, usize>,
+    /// How many listed events there are beyond the first of each key.
+    repeats: usize,
     /// Its subscription is paused, so waiting for it could take any time.
-    stalled: bool,
-    waiters: WaitList,
-}
-
-/// A gate as its lane holds it, under the intake's lock.
-pub(crate) struct Toll {
-    pub(crate) gate: Arc<Gate>,
-    /// Credits already taken from the gate, so that most events need not lock it.
-    prepaid: usize,
-}
-
-/// Why a publisher may not pass.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Shut {
-    Full,
-    Stalled,
-}
-
-impl Toll {
-    pub(crate) fn new(gate: Arc<Gate>) -> Self {
-        Self { gate, prepaid: 0 }
-    }
-
-    /// Checks for room. Without any, `waiter` is entered before the gate's lock is released.
-    #[inline]
-    pub(crate) fn check(
-        &mut self,
-        key: Option<&Key>,
-        waiter: Option<&mut Waiter>,
-    ) -> Result<(), Shut> {
-        if self.prepaid > 0 {
-            return Ok(());
-        }
-        let mut state = self.gate.state.lock();
-        if state.free > 0 && self.gate.counting == Counting::Events {
-            self.prepaid = std::mem::take(&mut state.free) as usize;
-            return Ok(());
-        }
-        if state.free > 0 || key.is_some_and(|key| state.events_by_key.contains_key(key)) {
-            return Ok(());
-        }
-        if state.stalled {
-            return Err(Shut::Stalled);
-        }
-        waiter.into_iter().for_each(|waiter| waiter.enter(&self.gate, &mut state.waiters));
-        Err(Shut::Full)
-    }
-
-    /// Takes the room that `check` found. If that was a key which has left since, its credit is free.
-    #[inline]
-    pub(crate) fn pay(&mut self, key: Option<&Key>) {
-        match self.prepaid.checked_sub(1) {
-            Some(left) => self.prepaid = left,
-            None => self.gate.charge(key),
-        }
-    }
-
-    /// Gives back what was taken in advance.
-    pub(crate) fn refund(&mut self) {
-        self.gate.state.lock().free += std::mem::take(&mut self.prepaid) as isize;
-    }
+    pub(super) stalled: bool,
+    pub(super) waiters: WaitList,
 }
 
 impl Gate {
     pub(crate) fn new(owner: Option<(u64, SmolStr)>, counting: Counting) -> Arc<Self> {
-        Arc::new(Self { owner, counting, state: Mutex::default() })
+        Arc::new(Self {
+            owner,
+            counting,
+            listed_before: AtomicU64::new(0),
+            state: Mutex::default(),
+        })
     }
 
     /// Takes one event's room, whether or not there is any.
     pub(crate) fn charge(&self, key: Option<&Key>) {
         let mut state = self.state.lock();
-        let sharing = key.filter(|_| self.counting == Counting::Keys).map(|key| {
-            let sharing = state.events_by_key.entry(key.clone()).or_default();
-            *sharing += 1;
-            *sharing
-        });
-        state.free -= isize::from(sharing.unwrap_or(1) == 1);
+        state.free += state.list(key.filter(|_| self.counting.by_key).cloned()) - 1;
+    }
+
+    /// Lists the keys of a segment that is being routed. Returns whether any two events that hold
+    /// room share a key; if not, there is nothing to replace.
+    pub(crate) fn list_keys<T>(&self, segment: &Segment<T>, wakers: &mut Vec<Waker>) -> bool {
+        let (batch, mut state) = (&segment.routed.batch, self.state.lock());
+        if self.counting.in_advance {
+            let batch_end = batch.headers.position + batch.len() as u64;
+            let listed = segment.count_before(self.listed_before.fetch_max(batch_end, Relaxed));
+            let spared = state.list(segment.keys(listed..segment.len()).flatten());
+            state.add(spared, wakers);
+        }
+        state.repeats > 0
     }
 
     /// Gives back the room of `count` events with this key, which have left the buffer.
     pub(crate) fn release(&self, key: Option<&Key>, count: usize, wakers: &mut Vec<Waker>) {
         let mut state = self.state.lock();
-        let freed = match key.and_then(|key| Some((key, state.events_by_key.get_mut(key)?))) {
-            None => count,
-            Some((_, sharing)) if *sharing > count => {
-                *sharing -= count;
-                0
-            }
-            Some((key, _)) => usize::from(state.events_by_key.remove(key).is_some()),
+        let freed = state.unlist(key.filter(|_| self.counting.by_key), count);
+        state.add(freed, wakers);
+    }
+
+    /// Gives back the room of one event for each of `keys`.
+    pub(crate) fn release_each(
+        &self,
+        keys: impl ExactSizeIterator<Item = Option<Key>>,
+        wakers: &mut Vec<Waker>,
+    ) {
+        let mut state = self.state.lock();
+        let freed = if self.counting.by_key {
+            keys.map(|key| state.unlist(key.as_ref(), 1)).sum()
+        } else {
+            keys.len() as isize
         };
-        state.add(freed as isize, wakers);
+        state.add(freed, wakers);
     }
 
     /// Adds credits, or takes some away.
@@ -162,6 +133,35 @@ impl Gate {
 }
 
 impl State {
+    /// Lists one event for each of `keys`. Returns how many need no credit of their own.
+    #[inline]
+    pub(super) fn list(&mut self, keys: impl IntoIterator<Item = Key>) -> isize {
+        let before = self.repeats;
+        for key in keys {
+            let sharing = self.events_by_key.entry(key).or_default();
+            self.repeats += usize::from(*sharing > 0);
+            *sharing += 1;
+        }
+        (self.repeats - before) as isize
+    }
+
+    /// Returns how many credits these events leave free.
+    #[inline]
+    fn unlist(&mut self, key: Option<&Key>, count: usize) -> isize {
+        match key.and_then(|key| self.events_by_key.remove_entry(key)) {
+            None => count as isize,
+            Some((key, sharing)) if sharing > count => {
+                self.events_by_key.insert(key, sharing - count);
+                self.repeats -= count;
+                0
+            }
+            Some((_, sharing)) => {
+                self.repeats -= sharing - 1;
+                1
+            }
+        }
+    }
+
     #[inline]
     fn add(&mut self, credits: isize, wakers: &mut Vec<Waker>) {
         self.free += credits;
@@ -198,7 +198,7 @@ impl Waiter {
         Some(self.at.as_ref()?.0.owner.as_ref()?.0)
     }
 
-    fn enter(&mut self, gate: &Arc<Gate>, waiters: &mut WaitList) {
+    pub(super) fn enter(&mut self, gate: &Arc<Gate>, waiters: &mut WaitList) {
         self.stale = self.at.take_if(|(at, _)| !Arc::ptr_eq(at, gate));
         let mut place = self.at.take().map(|(_, place)| place);
         self.waker = self.waker.take().and_then(|waker| waiters.enter(&mut place, waker));

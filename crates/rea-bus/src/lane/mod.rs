@@ -7,6 +7,7 @@ mod routes;
 mod segment;
 mod table;
 mod tap;
+mod toll;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
@@ -21,11 +22,12 @@ use crate::publish::Refusal;
 use crate::sync::{BriefGuard, BriefLock, Mutex, Padded};
 use crate::topic::{Matcher, explain_topic, is_valid_topic};
 use crate::wait::wake_all;
-pub(crate) use gate::{Counting, Gate, Shut, Toll, Waiter};
+pub(crate) use gate::{Counting, Gate, Waiter};
 pub(crate) use routes::Member;
 use routes::Routes;
 pub(crate) use segment::{Routed, Segment, Window};
 pub(crate) use table::LaneTable;
+pub(crate) use toll::{Shut, Toll};
 
 /// How many events of one type may await routing; fewer if they would take over 4 MiB.
 ///
@@ -95,7 +97,7 @@ impl<T: Payload> Lane<T> {
             scheduled: false,
             door,
             tolls: Matcher::default(),
-            when_full: Toll::new(Gate::new(None, Counting::Events)),
+            when_full: Toll::new(Gate::new(None, Counting::default())),
             barriers: Vec::new(),
         };
         Self {
@@ -164,6 +166,7 @@ impl<T: Payload> Lane<T> {
         let mut check = |toll: &mut Toll| {
             toll.check(key, waiter.as_deref_mut()).map_err(|shut| Refusal::at(&toll.gate, shut))
         };
+        let position = intake.position();
         let (matching, tolls) = intake.tolls.find(topic);
         for &pattern in matching {
             tolls[pattern as usize].iter_mut().try_for_each(&mut check)?;
@@ -173,7 +176,7 @@ impl<T: Payload> Lane<T> {
         }
         // Nothing is paid until all have room, so a refused or cancelled publish holds nothing.
         for &pattern in matching {
-            tolls[pattern as usize].iter_mut().for_each(|toll| toll.pay(key));
+            tolls[pattern as usize].iter_mut().for_each(|toll| toll.pay(key, position));
         }
         Ok(())
     }

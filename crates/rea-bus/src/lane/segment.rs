@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::event::{Batch, EventRef};
+use crate::event::{Batch, EventRef, Key};
 use crate::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use crate::sync::{Mutex, survive};
 
@@ -76,6 +76,11 @@ impl<T> Segment<T> {
     pub(crate) fn events(&self) -> impl ExactSizeIterator<Item = EventRef<'_, T>> {
         let view = self.routed.batch.view();
         self.indexes().iter().map(move |&index| view.get(index))
+    }
+
+    #[inline]
+    pub(crate) fn keys(&self, part: Range<usize>) -> impl ExactSizeIterator<Item = Option<Key>> {
+        self.indexes()[part].iter().map(|&index| self.routed.batch.headers.key(index))
     }
 
     /// How many of its events were published before this position of the lane.

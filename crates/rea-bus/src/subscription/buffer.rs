@@ -258,7 +258,7 @@ impl<T: Payload> Sender<T> {
             if toll.check(key.as_ref(), waiter).is_err() {
                 return Err(SendError::Full(payload));
             }
-            toll.pay(key.as_ref());
+            toll.pay(key.as_ref(), sent.load(Relaxed));
         }
         // Only their age is ever looked at.
         let time = rules

@@ -123,7 +123,7 @@ impl<T: Payload> SubscriptionBuilder<T> {
     }
 
     /// With [`Overflow::LatestPerKey`], makes one payload of the older and the newer, in place of
-    /// keeping the newer. It runs while routing, so it must be quick.
+    /// keeping the newer. It may run while routing, so it must be quick.
     pub fn merge(mut self, merge: impl Fn(&T, &T) -> T + Send + Sync + 'static) -> Self {
         self.callbacks.merge = Some(Box::new(merge));
         self

@@ -305,12 +305,9 @@ impl<T: Payload> SubscriptionBuilder<T> {
         };
 
         let (capacity, has_one_lane) = (self.capacity.unwrap_or(0), matches!(home, Home::Lane(_)));
-        let counting = match overflow {
-            Overflow::LatestPerKey => Counting::Keys,
-            _ if has_one_lane => Counting::Events,
-            _ => Counting::SharedEvents,
-        };
-        let gate_counts = counting == Counting::Keys
+        let counting =
+            Counting { by_key: overflow == Overflow::LatestPerKey, in_advance: has_one_lane };
+        let gate_counts = counting.by_key
             || overflow == Overflow::Wait && (capacity < LANE_CAPACITY || !has_one_lane);
         let gate = Gate::new(Some((caller.subscription, name.clone())), counting);
         gate.adjust(if gate_counts { capacity as isize } else { 0 }, &mut Vec::new());
@@ -326,10 +323,7 @@ impl<T: Payload> SubscriptionBuilder<T> {
             gate_counts: AtomicBool::new(gate_counts),
             concurrency: self.concurrency as u32,
             overflow,
-            borrows: overflow != Overflow::LatestPerKey
-                && can_slice
-                && !looks_at_each
-                && !matches!(home, Home::Alone),
+            borrows: can_slice && !looks_at_each && !matches!(home, Home::Alone),
             batching: batching.unwrap_or(Batching::SINGLE),
             gate,
             clock: core.clock.clone(),

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::mailbox::{Entry, Merge, Outbox};
 use super::subscriber::{Launch, State, Subscriber};
-use super::{Discard, Failure, Overflow};
+use super::{Discard, Failure};
 use crate::event::{EventRef, Headers, Key, Payload, find_by_index};
 use crate::lane::Segment;
 use crate::pool::TaskRef;
@@ -34,7 +34,11 @@ impl<T: Payload> Subscriber<T> {
         let batch = &segment.routed.batch;
         let is_plain =
             self.rules.borrows && receipts.is_empty() && !self.may_need_copies(&batch.headers);
-        if is_plain && self.callbacks.is_none() && self.window.holds_all(batch) {
+        if is_plain
+            && self.callbacks.is_none()
+            && !self.rules.conflates()
+            && self.window.holds_all(batch)
+        {
             let mut state = self.state.lock();
             if state.mailbox.can_borrow(segment.len(), &self.rules)
                 && state.paid_from <= batch.headers.position
@@ -60,6 +64,9 @@ impl<T: Payload> Subscriber<T> {
         ready: &mut Vec<TaskRef>,
     ) {
         let (mut refused, mut doomed) = (Refused::default(), Vec::new());
+        let (mut outbox, mut merges) = (Outbox::default(), Vec::new());
+        let may_replace =
+            self.rules.conflates() && self.rules.gate.list_keys(offered, &mut outbox.wakers);
         let segment = self.filter(offered, &mut refused, &mut doomed);
         let is_special = |(event, index): (EventRef<'_, T>, &u32)| {
             let has_own_trace = event.trace().is_some() && matches!(self.launch, Launch::Future(_));
@@ -68,9 +75,9 @@ impl<T: Payload> Subscriber<T> {
         let may_be_special =
             self.may_need_copies(&segment.routed.batch.headers) || !receipts.is_empty();
         let is_plain = doomed.is_empty()
+            && !may_replace
             && !(may_be_special && segment.events().zip(segment.indexes()).any(is_special));
 
-        let (mut outbox, mut merges) = (Outbox::default(), Vec::new());
         let mut state = self.state.lock();
         if segment.len() > 0
             && is_plain
@@ -93,29 +100,41 @@ impl<T: Payload> Subscriber<T> {
         }
         let keyless = refused.filtered + refused.uncopyable - refused.keys.len();
         self.rules.release(None, keyless, &mut outbox.wakers);
-        refused.keys.iter().for_each(|key| self.rules.release(key.as_ref(), 1, &mut outbox.wakers));
+        self.rules.release_each(refused.keys.into_iter(), &mut outbox.wakers);
         self.merge_and_settle(state, merges, &mut outbox, Some(ready));
     }
 
     pub(super) fn merge_and_settle<'a>(
         self: &'a Arc<Self>,
-        mut state: MutexGuard<'a, State<T>>,
-        mut merges: Vec<Merge<T>>,
+        state: MutexGuard<'a, State<T>>,
+        merges: Vec<Merge<T>>,
         outbox: &mut Outbox<T>,
         ready: Option<&mut Vec<TaskRef>>,
     ) {
-        while !merges.is_empty() {
-            drop(state);
-            merges.iter_mut().for_each(|merge| self.fold(merge));
-            state = self.state.lock();
-            merges = state.mailbox.merged(merges, &self.rules, outbox);
-        }
+        let state = self.merge(state, merges, outbox);
         self.settle(self.enforce_capacity(state, outbox), outbox, ready);
+    }
+
+    /// Carries out `merges`, with the lock released meanwhile.
+    pub(super) fn merge<'a>(
+        &'a self,
+        state: MutexGuard<'a, State<T>>,
+        mut merges: Vec<Merge<T>>,
+        outbox: &mut Outbox<T>,
+    ) -> MutexGuard<'a, State<T>> {
+        if merges.is_empty() {
+            return state;
+        }
+        drop(state);
+        merges.iter_mut().for_each(|merge| self.fold(merge));
+        let mut state = self.state.lock();
+        state.mailbox.merged(merges, &self.rules, outbox);
+        state
     }
 
     #[inline]
     fn note_key(&self, event: EventRef<'_, T>, refused: &mut Refused) {
-        if self.rules.overflow == Overflow::LatestPerKey {
+        if self.rules.conflates() {
             refused.keys.push(event.key());
         }
     }

@@ -131,6 +131,11 @@ impl Rules {
         self.concurrency == 1
     }
 
+    #[inline]
+    pub(super) fn conflates(&self) -> bool {
+        self.overflow == Overflow::LatestPerKey
+    }
+
     /// Whether the rest of a running slice may be taken back: for other runners, or to overflow.
     #[inline]
     pub(super) fn shares_slices(&self) -> bool {
@@ -146,7 +151,7 @@ impl Rules {
     /// Whether the queue must know which events share a key even when all priorities are equal.
     #[inline]
     pub(super) fn tracks_keys(&self) -> bool {
-        !self.is_serial() || self.batching.max_events > 1 || self.overflow == Overflow::LatestPerKey
+        !self.is_serial() || self.batching.max_events > 1 || self.conflates()
     }
 
     /// Gives publishers the room of events that have left the buffer.
@@ -154,6 +159,18 @@ impl Rules {
     pub(super) fn release(&self, key: Option<&Key>, events: usize, wakers: &mut Vec<Waker>) {
         if self.gate_counts() && events > 0 {
             self.gate.release(key, events, wakers);
+        }
+    }
+
+    /// As `release`, for one event with each of `keys`.
+    #[inline]
+    pub(super) fn release_each(
+        &self,
+        keys: impl ExactSizeIterator<Item = Option<Key>>,
+        wakers: &mut Vec<Waker>,
+    ) {
+        if self.gate_counts() && keys.len() > 0 {
+            self.gate.release_each(keys, wakers);
         }
     }
 }

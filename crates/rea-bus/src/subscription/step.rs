@@ -35,26 +35,29 @@ impl<T: Payload> Subscriber<T> {
         outbox: &mut Outbox<T>,
     ) -> MutexGuard<'a, State<T>> {
         drop(state);
-        let expected = parcels.iter().map(Parcel::len).sum();
-        let mut entries = Vec::with_capacity(expected);
-        let let_in = |mut entry: Entry<T>| {
-            entry.ticket.has_room = true;
-            entry
-        };
+        let mut entries = Vec::with_capacity(parcels.iter().map(Parcel::len).sum());
+        let mut lost = Vec::new();
         for parcel in parcels {
             match parcel {
                 Parcel::Copied(copies) => entries.extend(copies),
                 Parcel::Borrowed(segment) => {
-                    entries.extend(segment.events().filter_map(Entry::copy).map(let_in))
+                    for event in segment.events() {
+                        let Some(mut entry) = Entry::copy(event) else {
+                            lost.push(event.key());
+                            continue;
+                        };
+                        entry.ticket.has_room = true;
+                        entries.push(entry);
+                    }
                 }
             }
         }
-        let (lost, mut state) = (expected - entries.len(), self.state.lock());
-        state.mailbox.spilled(entries, lost, &self.rules, outbox);
-        state
+        let mut state = self.state.lock();
+        let merges = state.mailbox.spilled(entries, lost, &self.rules, outbox);
+        self.merge(state, merges, outbox)
     }
 
-    /// Leaves no event beyond the reach of a policy that drops, if that has work to do.
+    /// Leaves no event beyond the reach of a policy that drops or replaces, if that has work to do.
     pub(super) fn enforce_capacity<'a>(
         &'a self,
         mut state: MutexGuard<'a, State<T>>,

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use futures::FutureExt;
-use rea_bus::{Bus, LANE_CAPACITY, Overflow, Refusal, SubscribeError};
+use rea_bus::{Bus, LANE_CAPACITY, Overflow, Refusal, SubscribeError, Subscription};
 
 use crate::support::*;
 
@@ -108,6 +108,62 @@ fn latest_per_key_replaces_in_place_and_makes_new_keys_wait() {
     assert!(replaced.wait_blocking().is_handled());
     assert_eq!(subscription.close_blocking().counts.discarded, 3);
     assert_eq!(seen.now(), [5, 4, 6]);
+}
+
+/// A handler under `LatestPerKey` that runs through keys 1 to 64 and is stuck in key 5.
+fn stuck_amid_new_keys(bus: &Bus) -> (Subscription, Seen<u32>, Gate) {
+    let (seen, gates) = (Seen::new(), [Gate::new(), Gate::new()]);
+    let (record, [routing, handling]) = (seen.clone(), gates.clone());
+    let builder = bus.subscribe::<u32>("t").buffer(64, Overflow::LatestPerKey);
+    let subscription = builder.handle(move |event| match *event.payload() {
+        5 => handling.pass(),
+        number => record.push(number),
+    });
+    let _hold = hold_routing(bus, &routing);
+    (1..=64_u32).for_each(|key| bus.event("t", key).key(key).try_publish().unwrap());
+    let [routing, handling] = gates;
+    routing.open();
+    handling.await_arrivals(1);
+    (subscription.unwrap(), seen, handling)
+}
+
+#[test]
+fn latest_per_key_replaces_what_waits_behind_a_stuck_call_but_not_what_has_started() {
+    let bus = Bus::new();
+    let (subscription, seen, gate) = stuck_amid_new_keys(&bus);
+    for key in [2_u32, 5, 6, 60] {
+        bus.event("t", 100 + key).key(key).publish_timeout(PATIENCE).unwrap();
+    }
+    eventually(|| subscription.stats().counts.discarded == 2);
+    gate.open();
+    assert_eq!(subscription.close_blocking().counts.discarded, 2);
+    let expected = (1..=4).chain([106]).chain(7..=59).chain([160]).chain(61..=64).chain([102, 105]);
+    assert_eq!(seen.now(), Vec::from_iter(expected));
+}
+
+#[test]
+fn latest_per_key_frees_exactly_the_room_of_the_calls_up_to_a_stuck_one() {
+    let bus = Bus::new();
+    let (_subscription, _, gate) = stuck_amid_new_keys(&bus);
+    (65..70_u32).for_each(|key| bus.event("t", key).key(key).publish_timeout(PATIENCE).unwrap());
+    assert!(bus.event("t", 70_u32).key(70).try_publish().is_err());
+    gate.open();
+}
+
+#[test]
+fn latest_per_key_is_exact_for_events_that_are_not_routed_yet() {
+    let (bus, routing) = (Bus::new(), Gate::new());
+    let mut stream = bus.subscribe::<u32>("t").buffer(3, Overflow::LatestPerKey).stream().unwrap();
+    let _hold = hold_routing(&bus, &routing);
+    let fits = |number: u32| bus.event("t", number).key(number % 10).try_publish().is_ok();
+    assert_eq!([1, 11, 21, 2, 12].map(fits), [true; 5]);
+    stream.subscription().set_capacity(4).unwrap();
+    assert_eq!([3, 13, 4, 5, 31].map(fits), [true, true, true, false, true]);
+    routing.open();
+    idle(&bus);
+    let waiting = std::iter::from_fn(|| Some(stream.try_recv().ok()?.into_payload()));
+    assert_eq!(Vec::from_iter(waiting), [31, 12, 13, 4]);
+    assert_eq!([5, 6, 7, 8, 9].map(fits), [true, true, true, true, false]);
 }
 
 #[test]

@@ -93,6 +93,19 @@ pub fn stuck(bus: &Bus, builder: SubscriptionBuilder<u32>) -> (Subscription, See
     (subscription.unwrap(), seen, gate)
 }
 
+/// Stops the routing of `u32`s until `gate` opens, so that those published meanwhile form one batch.
+pub fn hold_routing(bus: &Bus, gate: &Gate) -> Subscription {
+    let hold = gate.clone();
+    let builder = bus.subscribe::<u32>("hold").filter(move |_| {
+        hold.pass();
+        false
+    });
+    let subscription = builder.handle(|_| {}).unwrap();
+    bus.publish_blocking("hold", 0_u32).unwrap();
+    gate.await_arrivals(1);
+    subscription
+}
+
 pub fn publish_all(bus: &Bus, topic: &str, numbers: impl IntoIterator<Item = u32>) {
     numbers.into_iter().for_each(|number| bus.publish_blocking(topic, number).unwrap());
 }

@@ -14,10 +14,11 @@ mod overflow;
 mod pace;
 mod queue;
 mod slice;
+mod watch;
 
 use super::Overflow;
 use super::rules::Rules;
-use crate::event::Payload;
+use crate::event::{Key, Payload};
 use crate::lane::Segment;
 use crate::observe::Counts;
 use backlog::Backlog;
@@ -27,8 +28,9 @@ pub(super) use inbox::Parcel;
 pub(super) use outbox::{Outbox, Settled};
 pub(super) use overflow::Merge;
 use pace::Pace;
-use slice::{Slice, Watch};
+use slice::Slice;
 pub(super) use slice::{SliceControl, SliceEnd};
+use watch::Watch;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Phase {
@@ -112,6 +114,7 @@ impl<T: Payload> Mailbox<T> {
             && self.phase == Phase::Live
             && rules.is_serial()
             && !self.inbox.has_copies()
+            && !self.withholds_room(rules)
     }
 
     pub(super) fn has_ended(&self) -> bool {
@@ -203,18 +206,19 @@ impl<T: Payload> Mailbox<T> {
         self.counts.discarded += queued_events as u64;
     }
 
-    /// Ends a spill. `lost` events could not be copied.
+    /// Ends a spill. `lost` has the keys of events that could not be copied. Hand the merges back
+    /// through `merged`.
     pub(super) fn spilled(
         &mut self,
         entries: Vec<Entry<T>>,
-        lost: usize,
+        lost: Vec<Option<Key>>,
         rules: &Rules,
         outbox: &mut Outbox<T>,
-    ) {
+    ) -> Vec<Merge<T>> {
         self.frozen = false;
-        self.count_discarded(lost);
-        rules.release(None, lost, &mut outbox.wakers);
-        self.admit(entries, rules, outbox);
+        self.count_discarded(lost.len());
+        rules.release_each(lost.into_iter(), &mut outbox.wakers);
+        self.admit(entries, rules, outbox)
     }
 
     #[inline]

@@ -3,6 +3,7 @@
 use std::task::Waker;
 
 use super::{Entry, Parcel, Ticket};
+use crate::lane::Segment;
 use crate::subscription::{DeadLetter, Discard};
 
 pub(in crate::subscription) struct Outbox<T> {
@@ -32,6 +33,12 @@ impl<T> Default for Outbox<T> {
 }
 
 impl<T> Outbox<T> {
+    /// Dropping a segment may drop its batch's payloads.
+    #[inline]
+    pub fn spend(&mut self, segment: Segment<T>) {
+        self.settled.push(Settled::Spent(Parcel::Borrowed(segment)));
+    }
+
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.settled.is_empty() && self.wakers.is_empty()

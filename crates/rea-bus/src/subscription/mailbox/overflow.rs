@@ -113,13 +113,13 @@ impl<T: Payload> Mailbox<T> {
         outbox.settled.extend([Settled::Spent(Parcel::Copied(later)), Settled::Overflowed]);
     }
 
-    /// Returns more merges, if other events came in meanwhile.
+    /// Ends a merge. Events that came in meanwhile are in the inbox, for `spill_for_policy`.
     pub(in crate::subscription) fn merged(
         &mut self,
         merges: Vec<Merge<T>>,
         rules: &Rules,
         outbox: &mut Outbox<T>,
-    ) -> Vec<Merge<T>> {
+    ) {
         self.frozen = false;
         for Merge { slot, kept, .. } in merges {
             if self.has_ended() {
@@ -129,14 +129,9 @@ impl<T: Payload> Mailbox<T> {
                 self.backlog(rules).queue.check_in(slot, kept);
             }
         }
-        let copies = self.inbox.take_all().into_iter().flat_map(|parcel| match parcel {
-            Parcel::Copied(entries) => entries,
-            Parcel::Borrowed(_) => unreachable!("a subscription that merges never borrows"),
-        });
-        self.admit(copies.collect(), rules, outbox)
     }
 
-    /// If a policy that drops has work to do, the events to copy to the backlog for it, through
+    /// If a policy that drops or replaces has work to do, the events to copy to the backlog for it, through
     /// `spilled`. It cannot wait for a runner, which may be stuck.
     pub(in crate::subscription) fn spill_for_policy(
         &mut self,
@@ -145,7 +140,7 @@ impl<T: Payload> Mailbox<T> {
         outbox: &mut Outbox<T>,
     ) -> Option<Vec<Parcel<T>>> {
         let has_work = self.inbox.has_copies() || self.counts.queued as usize > rules.capacity();
-        if rules.overflow == Overflow::Wait || !rules.borrows || self.frozen || !has_work {
+        if rules.overflow == Overflow::Wait || self.frozen || !has_work {
             return None;
         }
         self.take_back(rules, control, outbox);

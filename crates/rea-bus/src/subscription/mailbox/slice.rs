@@ -2,9 +2,7 @@
 //!
 //! With a concurrency above 1, a call that suddenly blocks must not hold up the other keys in its
 //! slice. So such slices are watched, and if one stands still its rest is taken back. The same is
-//! done when a policy that drops has to look at all that waits.
-
-use std::time::{Duration, Instant};
+//! done when a policy that drops or replaces has to look at all that waits.
 
 use super::{Entry, Mailbox, Outbox, Parcel, Phase, Settled};
 use crate::event::{Key, Payload};
@@ -15,7 +13,6 @@ use crate::subscription::rules::Rules;
 use crate::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 const EVENTS_PER_LOAN: usize = 256;
-const WATCH_INTERVAL: Duration = Duration::from_millis(1);
 /// Past any real count of started events.
 const TAKEN_BACK: u32 = 1 << 30;
 
@@ -65,11 +62,14 @@ impl<T> Slice<T> {
     pub(super) fn is_running(&self) -> bool {
         matches!(self, Self::Running | Self::Watched(_) | Self::Lent(_))
     }
-}
 
-pub(super) struct Watch {
-    due: Instant,
-    progress: (u64, u32),
+    #[inline]
+    pub(super) fn segment(&self) -> Option<&Segment<T>> {
+        match self {
+            Self::Watched(segment) | Self::Lent(segment) => Some(segment),
+            _ => None,
+        }
+    }
 }
 
 /// How a slice ended. All that it started were handled, but for the last if that `failed`.
@@ -104,7 +104,7 @@ impl<T: Payload> Mailbox<T> {
         control: &SliceControl,
         outbox: &mut Outbox<T>,
     ) -> Segment<T> {
-        rules.release(None, 1, &mut outbox.wakers);
+        rules.release_each(segment.keys(0..1), &mut outbox.wakers);
         self.counts.queued -= 1;
         self.counts.in_flight += 1;
         self.busy += 1;
@@ -124,18 +124,17 @@ impl<T: Payload> Mailbox<T> {
     ) {
         let SliceEnd { started, mut rest, failed } = end;
         self.end_call();
-        let mut spend = |segment| outbox.settled.push(Settled::Spent(Parcel::Borrowed(segment)));
         let mut held_key = None;
         match std::mem::replace(&mut self.slice, Slice::None) {
             Slice::TakenBack(key) => {
                 held_key = key;
-                rest.take().into_iter().for_each(&mut spend);
+                rest.take().into_iter().for_each(|segment| outbox.spend(segment));
             }
             running => {
+                self.count_passed(running.segment(), started, rules, outbox);
                 if let Slice::Watched(segment) = running {
-                    spend(segment);
+                    outbox.spend(segment);
                 }
-                self.count_passed(started, rules, outbox);
             }
         }
         if let Some(rest) = rest {
@@ -180,7 +179,7 @@ impl<T: Payload> Mailbox<T> {
         let given = segment.len().min(wanted);
         self.counts.queued -= given as u64;
         self.counts.handled += given as u64;
-        rules.release(None, given, &mut outbox.wakers);
+        rules.release_each(segment.keys(0..given), &mut outbox.wakers);
         if given < segment.len() {
             control.started.store(1, Relaxed);
             self.slice = Slice::Lent(segment.clone());
@@ -211,21 +210,31 @@ impl<T: Payload> Mailbox<T> {
         outbox: &mut Outbox<T>,
     ) -> usize {
         let started = control.started.swap(TAKEN_BACK, Relaxed) as usize;
-        self.count_passed(started, rules, outbox);
+        self.count_passed(Some(&segment), started, rules, outbox);
         if started < segment.len() {
             self.return_rest(segment.part(started..segment.len()), outbox);
         }
-        outbox.settled.push(Settled::Spent(Parcel::Borrowed(segment)));
+        outbox.spend(segment);
         started
     }
 
-    /// Counts all but the last of `started` events as handled.
+    /// Counts all but the last of `started` events as handled. Only a slice under `Wait`, where keys
+    /// do not matter, may come without its segment.
     #[inline]
-    fn count_passed(&mut self, started: usize, rules: &Rules, outbox: &mut Outbox<T>) {
-        let passed = started - 1 - std::mem::take(&mut self.counted) as usize;
-        self.counts.queued -= passed as u64;
-        self.counts.handled += passed as u64;
-        rules.release(None, passed, &mut outbox.wakers);
+    fn count_passed(
+        &mut self,
+        segment: Option<&Segment<T>>,
+        started: usize,
+        rules: &Rules,
+        outbox: &mut Outbox<T>,
+    ) {
+        let passed = 1 + std::mem::take(&mut self.counted) as usize..started;
+        self.counts.queued -= passed.len() as u64;
+        self.counts.handled += passed.len() as u64;
+        match segment {
+            Some(segment) => rules.release_each(segment.keys(passed), &mut outbox.wakers),
+            None => rules.release(None, passed.len(), &mut outbox.wakers),
+        }
     }
 
     /// Counts what a slice has handled without ending it, for when its current call has to wait.
@@ -237,7 +246,7 @@ impl<T: Payload> Mailbox<T> {
     ) {
         if self.slice.is_running() {
             let started = control.started();
-            self.count_passed(started, rules, outbox);
+            self.count_passed(self.slice.segment().cloned().as_ref(), started, rules, outbox);
             self.counted = started as u32 - 1;
         }
     }
@@ -266,40 +275,6 @@ impl<T: Payload> Mailbox<T> {
             counts.handled += passed;
         }
         counts
-    }
-
-    fn progress(&self, control: &SliceControl) -> (u64, u32) {
-        let Counts { handled, dead_lettered, retried, .. } = self.counts;
-        (handled + dead_lettered + retried, control.started.load(Relaxed))
-    }
-
-    #[inline]
-    pub(in crate::subscription) fn keep_watch(
-        &mut self,
-        now: impl Fn() -> Instant,
-        rules: &Rules,
-        control: &SliceControl,
-    ) -> Option<Instant> {
-        if self.watch.is_none() && self.busy > 0 && !rules.is_serial() && self.runs_alone(rules) {
-            self.watch =
-                Some(Watch { due: now() + WATCH_INTERVAL, progress: self.progress(control) });
-        }
-        self.watch.as_ref().map(|watch| watch.due)
-    }
-
-    pub(in crate::subscription) fn check_watch(
-        &mut self,
-        now: Instant,
-        rules: &Rules,
-        control: &SliceControl,
-        outbox: &mut Outbox<T>,
-    ) {
-        let Some(watch) = self.watch.take_if(|watch| watch.due <= now) else { return };
-        if self.busy == 0 || watch.progress != self.progress(control) {
-            return;
-        }
-        self.has_stalled = true;
-        self.take_back(rules, control, outbox);
     }
 
     /// Returns the rest of a watched slice to the inbox. Its runner stops after its current event.
