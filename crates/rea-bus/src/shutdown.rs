@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 use crate::bus::Core;
 use crate::lane::Door;
 use crate::observe::{Counts, SubscriptionStats};
+use crate::pool::Pool;
 use crate::subscription::{Until, wait_until};
-use crate::wait::Latch;
+use crate::wait::{Latch, on_another_thread};
 
 /// How long shutdown waits for threads that are still inside a handler.
 const JOIN_GRACE: Duration = Duration::from_millis(100);
@@ -60,8 +61,7 @@ impl Core {
         self.subscribers().into_iter().for_each(|subscriber| subscriber.end());
         let pools = [self.own_pools(), vec![self.clock.pool.clone()]].concat();
         pools.iter().for_each(|pool| pool.stop());
-        let grace_ends = Instant::now() + JOIN_GRACE;
-        pools.iter().for_each(|pool| pool.join(grace_ends));
+        join_all(pools).await;
 
         let total = self.snapshot().total;
         // A blocked call still holds the events behind it, and discards them when it returns.
@@ -72,5 +72,17 @@ impl Core {
         let still_running = total.in_flight;
         let drained = discarded + still_running == 0;
         ShutdownReport { drained, discarded, still_running, unfinished, total }
+    }
+}
+
+/// Waits for the threads of stopped pools to end. Their timers have stopped too, so only a thread
+/// can wait with a deadline, and that must not be one of the host's executor.
+async fn join_all(pools: Vec<Arc<Pool>>) {
+    let runs_on_one = pools.iter().any(|pool| pool.owns_this_thread());
+    let grace_ends = Instant::now() + JOIN_GRACE;
+    let join = move || pools.iter().for_each(|pool| pool.join(grace_ends));
+    // A stopped pool would never poll this future again, and has nothing else to run.
+    if runs_on_one || on_another_thread("rea-shutdown", join.clone()).await.is_err() {
+        join();
     }
 }

@@ -126,6 +126,27 @@ pub(crate) fn block_on<F: Future>(future: F) -> F::Output {
     block_until(None, future).expect("only a deadline ends the wait early")
 }
 
+/// Runs `work` on a new thread, which has ended when this resolves. Cancelling leaves it running.
+pub(crate) async fn on_another_thread(
+    name: &str,
+    work: impl FnOnce() + Send + 'static,
+) -> std::io::Result<()> {
+    let done = Arc::new(Latch::default());
+    let signal = Waker::from(done.clone());
+    let thread = thread::Builder::new().name(name.into()).spawn(move || {
+        survive(work);
+        signal.wake();
+    })?;
+    // The thread may need this core, and the executor's other tasks need not wait for it.
+    yield_now().await;
+    std::future::poll_fn(|cx| done.poll_open(cx)).await;
+    // An executor may poll a future on the thread that wakes it.
+    if thread.thread().id() != thread::current().id() {
+        let _ = thread.join();
+    }
+    Ok(())
+}
+
 /// Lets the executor run its other tasks once.
 pub(crate) async fn yield_now() {
     let mut yielded = false;

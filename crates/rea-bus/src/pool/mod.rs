@@ -79,11 +79,11 @@ impl Pool {
         })
     }
 
-    /// A clock that costs one load: it changes every millisecond while the pool has work.
     pub(crate) fn limit(&self) -> usize {
         self.limit
     }
 
+    /// A clock that costs one load: it changes every millisecond while the pool has work.
     #[inline]
     pub(crate) fn tick(&self) -> u32 {
         self.tick.load(Relaxed)
@@ -187,6 +187,12 @@ impl Pool {
         drop(state);
         drop(unstarted);
         wake_all(timers);
+    }
+
+    pub(crate) fn owns_this_thread(&self) -> bool {
+        let (this_thread, state) = (thread::current().id(), self.state.lock());
+        state.workers.iter().any(|worker| worker.thread_id() == Some(this_thread))
+            || state.threads.iter().any(|thread| thread.thread().id() == this_thread)
     }
 
     /// After `stop`, waits for the threads to end. Those stuck in a handler end when it returns.

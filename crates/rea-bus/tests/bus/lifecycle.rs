@@ -111,6 +111,32 @@ fn shutdown_reports_what_missed_the_deadline_and_frees_waiting_publishers() {
 }
 
 #[test]
+fn shutdown_leaves_its_executor_free_while_it_waits_for_a_stuck_thread() {
+    let bus = Bus::new();
+    let (_subscription, _, gate) = stuck(&bus, bus.subscribe("t"));
+    let (mut shutdown, mut yielded_after_ending) = (Box::pin(bus.shutdown(Duration::ZERO)), false);
+    let report = block_on(std::future::poll_fn(|cx| {
+        let polled = shutdown.poll_unpin(cx);
+        yielded_after_ending |= polled.is_pending() && bus.snapshot().subscriptions.is_empty();
+        polled
+    }));
+    assert_eq!((yielded_after_ending, report.still_running), (true, 1));
+    gate.open();
+}
+
+#[test]
+fn an_async_handler_on_the_pool_may_shut_the_bus_down() {
+    let (bus, reports) = (Bus::new(), Seen::new());
+    let (own, record) = (bus.clone(), reports.clone());
+    let _quitter = bus.subscribe::<u32>("t").handle_async(move |_| {
+        let (own, record) = (own.clone(), record.clone());
+        async move { record.push(own.shutdown(PATIENCE).await.still_running) }
+    });
+    publish_all(&bus, "t", [1]);
+    assert_eq!(reports.at_least(1), [1]);
+}
+
+#[test]
 fn shutdown_right_after_start_loses_nothing() {
     for _ in 0..200 {
         let bus = Bus::new();
