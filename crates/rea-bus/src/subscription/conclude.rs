@@ -54,7 +54,7 @@ impl<T: Payload> Subscriber<T> {
                     .for_each(|receipt| receipt.dead_lettered(subscription, cause));
             }
             Settled::Evicted(letter) => drop(letter),
-            Settled::Spent(parcel) => drop(parcel),
+            Settled::Spent(segment) => drop(segment),
             Settled::BreakerOpened => {
                 tracing::warn!(subscription, "every call fails, so the breaker has paused it")
             }

@@ -196,7 +196,7 @@ impl<T: Payload> AnySubscriber for Subscriber<T> {
                 }
             }
             for entry in &mut replayed {
-                entry.ticket.has_room = true;
+                (entry.ticket.has_room, entry.ticket.is_replay) = (true, true);
                 if self.rules.gate_counts() {
                     self.rules.gate.charge(entry.event.key());
                 }

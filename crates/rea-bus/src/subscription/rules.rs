@@ -35,8 +35,9 @@ pub enum Overflow {
     LatestPerKey,
     /// The new event becomes a [`DeadLetter`](crate::DeadLetter), to be replayed later.
     DeadLetter,
-    /// The new event is discarded and no later one is taken. The subscription works off its buffer,
-    /// and ends with an error.
+    /// The subscription works off its buffer, and ends with an error. The new event is discarded,
+    /// as is each that is published until then; a [`Sender`](crate::Sender) is refused instead.
+    /// Replayed dead letters take no room.
     Fail,
 }
 

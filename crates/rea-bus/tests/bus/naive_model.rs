@@ -51,7 +51,7 @@ impl Naive {
     }
 
     fn offer(&mut self, number: u32, policy: Overflow, is_filtered: bool) {
-        if self.has_failed {
+        if self.has_failed && self.queue.is_empty() {
             return;
         }
         if is_filtered && makes_filter_panic(number) {
@@ -64,6 +64,7 @@ impl Naive {
             return self.discarded.push(std::mem::replace(&mut self.queue[place], number));
         }
         match policy {
+            _ if self.has_failed => self.discarded.push(number),
             _ if self.queue.len() < self.capacity => self.queue.push_back(number),
             Overflow::DropOldest => {
                 self.discarded.extend(self.queue.pop_front());

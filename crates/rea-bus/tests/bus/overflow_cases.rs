@@ -8,8 +8,8 @@ use std::time::Duration;
 use futures::executor::block_on;
 use futures::{FutureExt, StreamExt};
 use rea_bus::{
-    Buffer, Bus, Discard, EventStream, ManualClock, Overflow, Receiver, RecvError, SendError,
-    Sender,
+    Buffer, Bus, Discard, EventStream, Failure, ManualClock, Overflow, Receiver, RecvError,
+    SendError, Sender,
 };
 
 use crate::support::*;
@@ -155,7 +155,12 @@ fn a_burst_leaves_what_its_policy_says() {
             }
             case.send(taken + 1..=sent);
             assert_eq!((case.finish(), &case.received), (end, &received));
-            assert_eq!(case.hooked.now(), each(hooked.clone(), Discard::Overflow));
+            let mut hooked = hooked.clone();
+            if matches!((size, &case.ends), (Size::Of(_, Fail), Ends::OnBus(..))) {
+                // A sender is refused after the overflow, but a publisher may have other subscribers.
+                hooked.extend(hooked[0] + 1..=sent);
+            }
+            assert_eq!(case.hooked.now(), each(hooked, Discard::Overflow));
         }
     }
 }
@@ -318,9 +323,39 @@ fn a_handler_that_overflows_under_fail_drains_and_ends() {
     let (subscription, seen, gate) = stuck(&bus, bus.subscribe("t").buffer(2, Overflow::Fail));
     publish_all(&bus, "t", 1..=9);
     eventually(|| subscription.stats().overflowed);
+    publish_all(&bus, "t", 10..=12);
+    await_accepted(&subscription, 13);
     gate.open();
-    idle(&bus);
-    assert_eq!((seen.now(), bus.snapshot().subscriptions.len()), (vec![1, 2], 0));
+    eventually(|| bus.snapshot().subscriptions.is_empty());
+    assert_eq!((seen.now(), subscription.stats().counts.discarded), (vec![1, 2], 10));
+}
+
+#[test]
+fn under_fail_replayed_letters_leave_the_whole_capacity_to_new_events() {
+    let bus = Bus::new();
+    let (seen, gate) = (Seen::new(), Gate::new());
+    let (record, hold, mut is_mended) = (seen.clone(), gate.clone(), false);
+    let builder = bus.subscribe::<u32>("t").buffer(2, Overflow::Fail);
+    let subscription = builder.handle_mut(move |event| {
+        if *event.payload() == 0 {
+            hold.pass();
+            is_mended = true;
+        }
+        is_mended.then(|| record.push(*event.payload())).ok_or(Failure::permanent("down"))
+    });
+    let subscription = subscription.unwrap();
+    for number in 1..=5 {
+        publish_all(&bus, "t", [number]);
+        idle(&bus);
+    }
+    publish_all(&bus, "t", [0]);
+    gate.await_arrivals(1);
+    assert_eq!(subscription.replay_dead_letters(&subscription.dead_letters()), 5);
+    publish_all(&bus, "t", 6..=8);
+    eventually(|| subscription.stats().overflowed);
+    gate.open();
+    assert_eq!(subscription.close_blocking().counts.discarded, 1);
+    assert_eq!(seen.now(), all(&[0..=7]));
 }
 
 #[test]

@@ -17,6 +17,8 @@ const MIN_RETRY_ROOM: usize = 1_024;
 
 pub(super) struct Backlog<T> {
     pub(super) queue: Queue<T>,
+    /// How many of the queue's events are replayed dead letters.
+    pub(super) replays: usize,
     /// Failed events by when they are due, then by the order in which they failed.
     pub(super) retrying: BTreeMap<(Instant, u64), Entry<T>>,
     pub(super) due: VecDeque<Entry<T>>,
@@ -68,6 +70,7 @@ impl<T: Payload> Mailbox<T> {
         self.backlog.get_or_insert_with(|| {
             Box::new(Backlog {
                 queue: Queue::default(),
+                replays: 0,
                 retrying: BTreeMap::new(),
                 due: VecDeque::new(),
                 circuit: Circuit::default(),

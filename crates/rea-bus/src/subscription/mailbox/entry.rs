@@ -19,6 +19,7 @@ pub(in crate::subscription) struct Ticket {
     pub credits: u32,
     /// No policy turns it away: it was let in while borrowed, or is a replay that was asked for.
     pub has_room: bool,
+    pub is_replay: bool,
     pub receipts: SmallVec<[Receipt; 1]>,
     /// Set when a filter panicked: the event becomes a dead letter when its turn comes.
     pub doomed: Option<Box<Failure>>,

@@ -168,10 +168,6 @@ impl<T: Payload> Mailbox<T> {
         rules: &Rules,
         outbox: &mut Outbox<T>,
     ) -> Vec<Merge<T>> {
-        if self.overflowed {
-            outbox.settled.push(Settled::Spent(Parcel::Copied(entries)));
-            return Vec::new();
-        }
         self.accept(entries.len());
         let earlier_ones_are_elsewhere =
             !self.inbox.is_empty() || self.slice.is_running() || self.frozen;
@@ -198,6 +194,9 @@ impl<T: Payload> Mailbox<T> {
     #[inline]
     fn leave_buffer(&mut self, entry: &Entry<T>, rules: &Rules, outbox: &mut Outbox<T>) {
         self.counts.queued -= 1;
+        if entry.ticket.is_replay {
+            self.backlog(rules).replays -= 1;
+        }
         rules.release(entry.event.key(), entry.ticket.credits as usize, &mut outbox.wakers);
     }
 

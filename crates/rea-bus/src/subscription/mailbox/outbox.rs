@@ -20,7 +20,7 @@ pub(in crate::subscription) enum Settled<T> {
     Buried(DeadLetter, Ticket),
     Evicted(DeadLetter),
     /// It only needs dropping.
-    Spent(Parcel<T>),
+    Spent(Segment<T>),
     BreakerOpened,
     BreakerClosed,
     Overflowed,
@@ -36,7 +36,7 @@ impl<T> Outbox<T> {
     /// Dropping a segment may drop its batch's payloads.
     #[inline]
     pub fn spend(&mut self, segment: Segment<T>) {
-        self.settled.push(Settled::Spent(Parcel::Borrowed(segment)));
+        self.settled.push(Settled::Spent(segment));
     }
 
     #[inline]

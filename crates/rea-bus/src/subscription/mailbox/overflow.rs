@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 
+use super::backlog::Backlog;
 use super::queue::SlotId;
 use super::{Entry, Mailbox, Outbox, Parcel, Phase, Settled, SliceControl};
 use crate::event::Payload;
@@ -66,7 +67,17 @@ impl<T: Payload> Mailbox<T> {
             && let Some(entry) = entries.next()
         {
             let Some(entry) = self.unless_doomed(entry, rules, outbox) else { continue };
-            let queue = &mut self.backlog(rules).queue;
+            if self.overflowed && !entry.ticket.is_replay {
+                self.turn_away(entry, outbox);
+                continue;
+            }
+            let Backlog { queue, replays, .. } = self.backlog(rules);
+            *replays += usize::from(entry.ticket.is_replay);
+            // Mending a failure must not end the subscription. The limit keeps redelivery bounded.
+            let exempt = match rules.overflow {
+                Overflow::Fail => rules.policies().max_dead_letters.min(*replays),
+                _ => 0,
+            };
             let policy = if entry.ticket.has_room { Overflow::Wait } else { rules.overflow };
             let key = entry.event.key().filter(|_| policy == Overflow::LatestPerKey);
             if let Some(waiting) = key.and_then(|key| queue.last_with(key)) {
@@ -75,7 +86,7 @@ impl<T: Payload> Mailbox<T> {
                 continue;
             }
             match policy {
-                _ if queue.len() < room => queue.push(entry, tracks_keys),
+                _ if queue.len() < room + exempt => queue.push(entry, tracks_keys),
                 Overflow::Wait | Overflow::LatestPerKey => queue.push(entry, tracks_keys),
                 Overflow::DropOldest => {
                     queue.push(entry, tracks_keys);
@@ -85,12 +96,11 @@ impl<T: Payload> Mailbox<T> {
                     self.counts.queued -= 1;
                     self.bury(entry, Failure::permanent("its buffer was full"), rules, outbox);
                 }
-                Overflow::DropNewest | Overflow::Fail => {
-                    self.count_discarded(1);
-                    outbox.settled.push(Settled::Discarded(entry, Discard::Overflow));
-                    if policy == Overflow::Fail {
-                        self.fail_by_overflow(entries.by_ref().collect(), outbox);
-                    }
+                Overflow::DropNewest => self.turn_away(entry, outbox),
+                Overflow::Fail => {
+                    self.turn_away(entry, outbox);
+                    (self.phase, self.hurried, self.overflowed) = (Phase::Sealed, true, true);
+                    outbox.settled.push(Settled::Overflowed);
                 }
             }
         }
@@ -105,12 +115,9 @@ impl<T: Payload> Mailbox<T> {
         merges
     }
 
-    /// The `later` events are as if published after a close.
-    fn fail_by_overflow(&mut self, later: Vec<Entry<T>>, outbox: &mut Outbox<T>) {
-        (self.phase, self.hurried, self.overflowed) = (Phase::Sealed, true, true);
-        self.counts.accepted -= later.len() as u64;
-        self.counts.queued -= later.len() as u64;
-        outbox.settled.extend([Settled::Spent(Parcel::Copied(later)), Settled::Overflowed]);
+    fn turn_away(&mut self, entry: Entry<T>, outbox: &mut Outbox<T>) {
+        self.count_discarded(1);
+        outbox.settled.push(Settled::Discarded(entry, Discard::Overflow));
     }
 
     /// Ends a merge. Events that came in meanwhile are in the inbox, for `spill_for_policy`.
