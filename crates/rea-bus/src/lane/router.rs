@@ -1,7 +1,6 @@
 //! The routing task: takes the lane's batch, wraps it in one `Arc`, and gives each subscription
 //! that it concerns a range of it.
 
-use std::any::type_name;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -93,10 +92,11 @@ impl<T: Payload> Lane<T> {
             routes.last_batch = Some((Instant::now(), visits));
             sorted
         };
-        if let Some(index) = sorted.last_unrouted {
+        if !sorted.unclaimed.is_empty() {
             self.unrouted.fetch_add(sorted.unrouted as u64, Relaxed);
             if let Some(core) = self.core.upgrade() {
-                core.lanes.warn_of_other_types(batch.headers.topic(index), type_name::<T>());
+                let topics = sorted.unclaimed.iter().map(|&index| batch.headers.topic(index));
+                core.lanes.warn_of_other_types::<T>(topics);
             }
         }
         // Held to the end: a tracked publish must not resolve while subscribers are still to come.

@@ -19,8 +19,19 @@ pub(crate) enum Member<T> {
     Tap(Arc<Tap>),
 }
 
+impl<T> Member<T> {
+    fn is_tap(&self) -> bool {
+        matches!(self, Self::Tap(_))
+    }
+}
+
+fn are_all_taps<T>(members: &Members<T>) -> bool {
+    members.values().all(Member::is_tap)
+}
+
 pub(crate) struct Routes<T> {
     groups: Matcher<Members<T>>,
+    taps: usize,
     /// Scratch space, by pattern number: first a count, then a write position. Zero between batches.
     counts: Vec<u32>,
     /// Scratch space: (pattern number, event index), in the order of the events.
@@ -35,24 +46,33 @@ pub(super) struct Sorted<T> {
     pub(super) order: Vec<u32>,
     pub(super) groups: Vec<(Members<T>, Range<u32>)>,
     pub(super) unrouted: usize,
-    pub(super) last_unrouted: Option<u32>,
+    /// The events that no subscription of their type matches, though a tap may. If all have one
+    /// topic, only the first.
+    pub(super) unclaimed: Vec<u32>,
 }
 
 impl<T> Default for Routes<T> {
     fn default() -> Self {
-        Self { groups: Matcher::default(), counts: Vec::new(), hits: Vec::new(), last_batch: None }
+        Self {
+            groups: Matcher::default(),
+            taps: 0,
+            counts: Vec::new(),
+            hits: Vec::new(),
+            last_batch: None,
+        }
     }
 }
 
 impl<T: Payload> Routes<T> {
     pub(crate) fn add(&mut self, pattern: &str, id: u64, member: Member<T>) {
+        self.taps += usize::from(member.is_tap());
         Arc::make_mut(self.groups.entry(pattern)).insert(id, member);
     }
 
     /// The caller still holds the subscriber, so nothing of the user's is dropped here.
     pub(crate) fn remove(&mut self, pattern: &str, id: u64) {
         let members = Arc::make_mut(self.groups.entry(pattern));
-        members.remove(&id);
+        self.taps -= usize::from(members.remove(&id).is_some_and(|member| member.is_tap()));
         if members.is_empty() {
             self.groups.remove(pattern);
         }
@@ -67,22 +87,26 @@ impl<T: Payload> Routes<T> {
         let len = batch.len() as u32;
         let Some(topic) = batch.headers.only_topic() else { return self.sort_mixed(batch) };
         let groups: Vec<_> = self.matching(topic).into_iter().map(|all| (all, 0..len)).collect();
+        let is_unclaimed = groups.iter().all(|(members, _)| are_all_taps(members));
+        let unclaimed = Vec::from_iter(is_unclaimed.then_some(0));
         if groups.is_empty() {
-            return Sorted { order: vec![], groups, unrouted: batch.len(), last_unrouted: Some(0) };
+            return Sorted { order: vec![], groups, unrouted: batch.len(), unclaimed };
         }
-        Sorted { order: (0..len).collect(), groups, unrouted: 0, last_unrouted: None }
+        Sorted { order: (0..len).collect(), groups, unrouted: 0, unclaimed }
     }
 
     /// A counting sort: its cost follows the batch, not the number of patterns.
     fn sort_mixed(&mut self, batch: &Batch<T>) -> Sorted<T> {
         self.counts.resize(self.groups.values().len(), 0);
         self.hits.clear();
-        let (mut touched, mut unrouted, mut last_unrouted) = (Vec::new(), 0, None);
+        let (mut touched, mut unrouted, mut unclaimed) = (Vec::new(), 0, Vec::new());
         for index in 0..batch.len() as u32 {
-            let (numbers, _) = self.groups.find(batch.headers.topic(index));
-            if numbers.is_empty() {
-                unrouted += 1;
-                last_unrouted = Some(index);
+            let (numbers, groups) = self.groups.find(batch.headers.topic(index));
+            if numbers.is_empty()
+                || self.taps > 0 && numbers.iter().all(|&n| are_all_taps(&groups[n as usize]))
+            {
+                unrouted += usize::from(numbers.is_empty());
+                unclaimed.push(index);
             }
             for &number in numbers {
                 let count = &mut self.counts[number as usize];
@@ -109,6 +133,6 @@ impl<T: Payload> Routes<T> {
             *position += 1;
         }
         touched.iter().for_each(|&number| self.counts[number] = 0);
-        Sorted { order, groups, unrouted, last_unrouted }
+        Sorted { order, groups, unrouted, unclaimed }
     }
 }

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
+use foldhash::HashSet;
 use foldhash::fast::FixedState;
 
 use super::tap::Tap;
@@ -64,6 +65,7 @@ impl Tapping {
 
 /// What the bus asks of a lane without knowing its type.
 pub(crate) trait AnyLane: Send + Sync {
+    fn payload_type(&self) -> TypeId;
     fn published(&self) -> u64;
     fn unrouted(&self) -> u64;
     fn after_routing(self: Arc<Self>, barrier: Waker);
@@ -149,12 +151,27 @@ impl LaneTable {
         lanes.iter().for_each(|lane| lane.set_tap(&tapping.subscriber.pattern, id, None));
     }
 
-    pub(super) fn warn_of_other_types(&self, topic: &str, published_type: &str) {
-        self.all().iter().for_each(|lane| lane.warn_of_other_type(topic, published_type));
+    /// `topics` are those of events of type `T` that no subscription to `T` matched.
+    pub(super) fn warn_of_other_types<'a, T: Payload>(
+        &self,
+        topics: impl Iterator<Item = &'a str>,
+    ) {
+        let mut others = self.all();
+        others.retain(|lane| lane.payload_type() != TypeId::of::<T>());
+        if others.is_empty() {
+            return;
+        }
+        for topic in topics.collect::<HashSet<_>>() {
+            others.iter().for_each(|lane| lane.warn_of_other_type(topic, type_name::<T>()));
+        }
     }
 }
 
 impl<T: Payload> AnyLane for Lane<T> {
+    fn payload_type(&self) -> TypeId {
+        TypeId::of::<T>()
+    }
+
     fn published(&self) -> u64 {
         self.intake.lock().position()
     }
@@ -187,10 +204,6 @@ impl<T: Payload> AnyLane for Lane<T> {
     }
 
     fn warn_of_other_type(&self, topic: &str, published_type: &str) {
-        let subscribed_type = type_name::<T>();
-        if subscribed_type == published_type {
-            return;
-        }
         let groups = self.routes.lock().matching(topic);
         for member in groups.iter().flat_map(|members| members.values()) {
             if let Member::Typed(subscriber) = member
@@ -200,9 +213,9 @@ impl<T: Payload> AnyLane for Lane<T> {
                     subscription = subscriber.name(),
                     topic,
                     published_type,
-                    subscribed_type,
-                    "an event reached nobody, though this subscription matches its topic: \
-                     publish and subscribe with the same payload type",
+                    subscribed_type = type_name::<T>(),
+                    "an event reached no subscription of its type, though this one matches its \
+                     topic: publish and subscribe with the same payload type",
                 );
             }
         }

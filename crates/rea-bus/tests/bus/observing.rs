@@ -104,11 +104,30 @@ fn likely_mistakes_are_logged_once() {
         (lines_logged(&["handled twice", "twin-"]), lines_logged(&["handled twice", "twin-2"])),
         (1, 1)
     );
-    assert_eq!(lines_logged(&["reached nobody", "wants-i64", "u32"]), 1);
+    assert_eq!(lines_logged(&["of its type", "wants-i64", "u32"]), 1);
     assert_eq!(
         (lines_logged(&["filter is slow", "dawdler"]), dawdler.stats().slow_callbacks),
         (1, 2)
     );
+}
+
+#[test]
+fn a_wrong_type_is_logged_from_anywhere_in_a_batch_and_despite_an_audit() {
+    logged();
+    for (name, is_audited, topics) in [
+        ("first-of-batch", false, &["t", "nowhere"][..]),
+        ("audited-alone", true, &["t"]),
+        ("audited-in-batch", true, &["t", "nowhere"]),
+    ] {
+        let (bus, routing) = (Bus::new(), Gate::new());
+        let _audit = is_audited.then(|| bus.subscribe_any(">").handle(|_| {}).unwrap());
+        let _other_type = bus.subscribe::<i64>("t").name(name).handle(|_| {}).unwrap();
+        let _hold = hold_routing(&bus, &routing);
+        topics.iter().for_each(|topic| publish_all(&bus, topic, [1]));
+        routing.open();
+        idle(&bus);
+        assert_eq!(lines_logged(&["of its type", name]), 1, "{name}");
+    }
 }
 
 #[test]
