@@ -11,6 +11,8 @@ use rea_bus::{
 
 use crate::support::*;
 
+const RETRY_FOR_EVER: Retry = Retry::forever().backoff(Duration::ZERO, Duration::ZERO);
+
 /// Records every call. Event 0 always fails, and the others until they are mended.
 fn flaky(builder: SubscriptionBuilder<u32>) -> (Subscription, Seen<u32>, Arc<AtomicBool>) {
     let (calls, mended) = (Seen::new(), Arc::new(AtomicBool::new(false)));
@@ -99,6 +101,40 @@ fn one_bad_key_cannot_hold_the_breaker_open() {
             .for_each(|number| bus.event("t", number).key(number).publish_blocking().unwrap());
         (0..2).for_each(|_| advance(&bus, &clock, 10_000));
         assert_eq!(subscription.stats().counts.handled, 5);
+    }
+}
+
+/// Publishes 50 events that always fail on one key, then 1 to 5 on keys of their own.
+fn publish_a_bad_run(bus: &Bus) {
+    let numbers = std::iter::repeat_n(0, 50).chain(1..=5_u32);
+    numbers.for_each(|number| bus.event("t", number).key(number).publish_blocking().unwrap());
+}
+
+#[test]
+fn at_concurrency_1_the_first_probe_works_off_a_bad_key_in_order() {
+    let (bus, clock) = on_manual_clock();
+    let (subscription, calls, mended) = flaky(bus.subscribe("t").retry(AT_ONCE));
+    mended.store(true, SeqCst);
+    publish_a_bad_run(&bus);
+    advance(&bus, &clock, 9_999);
+    assert_eq!(calls.now().len(), 20);
+    advance(&bus, &clock, 1);
+    assert_eq!(calls.now(), Vec::from_iter(std::iter::repeat_n(0, 200).chain(1..=5)));
+    assert_eq!(subscription.stats().breaker, BreakerState::Closed);
+}
+
+#[test]
+fn at_concurrency_1_an_outage_costs_one_run_of_a_key_at_most() {
+    for (retry, calls_made, letters) in [(Retry::never(), 52, 52), (RETRY_FOR_EVER, 22, 0)] {
+        let (bus, clock) = on_manual_clock();
+        let (subscription, calls, _) = flaky(bus.subscribe("t").retry(retry));
+        (0..2).for_each(|_| publish_a_bad_run(&bus));
+        (0..2).for_each(|_| advance(&bus, &clock, 10_000));
+        let stats = subscription.stats();
+        assert_eq!(
+            (calls.now().len(), stats.dead_letters, stats.breaker),
+            (calls_made, letters, BreakerState::Open)
+        );
     }
 }
 

@@ -2,10 +2,12 @@
 
 use std::time::Instant;
 
+use super::backlog::Backlog;
 use super::queue::Arrival;
 use super::{Entry, Job, Mailbox, Outbox, Settled};
-use crate::event::{Event, Payload};
-use crate::subscription::rules::Rules;
+use crate::event::{Event, Key, Payload};
+use crate::observe::BreakerState;
+use crate::subscription::rules::{Policies, Rules};
 use crate::subscription::verdict::Verdicts;
 use crate::subscription::{DeadLetter, Discard, Failure};
 
@@ -110,6 +112,7 @@ impl<T: Payload> Mailbox<T> {
         self.end_call();
         let (events, mut any_handled, mut any_transient, mut moment) =
             (job.len(), false, false, None);
+        let mut only_key = None;
         for (index, entry) in job.drain().enumerate() {
             match verdicts.of(index, events) {
                 Ok(()) => {
@@ -121,6 +124,7 @@ impl<T: Payload> Mailbox<T> {
                     }
                 }
                 Err(failure) => {
+                    only_key = entry.event.key().filter(|_| events == 1).cloned();
                     any_transient |= !failure.is_permanent();
                     let moment =
                         *moment.get_or_insert_with(|| (rules.clock.now(), fastrand::f64()));
@@ -131,7 +135,7 @@ impl<T: Payload> Mailbox<T> {
         if any_handled {
             self.note_success(outbox);
         } else {
-            self.note_failure(moment.filter(|_| any_transient), rules, outbox);
+            self.note_failure(moment.filter(|_| any_transient), only_key.as_ref(), rules, outbox);
         }
     }
 
@@ -142,21 +146,27 @@ impl<T: Payload> Mailbox<T> {
         }
     }
 
-    /// `moment` is missing if the failure was permanent.
+    /// `moment` is missing if the failure was permanent, and `key` unless the call had just one.
     pub(super) fn note_failure(
         &mut self,
         moment: Option<Moment>,
+        key: Option<&Key>,
         rules: &Rules,
         outbox: &mut Outbox<T>,
     ) {
-        let circuit = &mut self.backlog(rules).circuit;
-        match moment {
-            None => circuit.on_no_news(),
-            Some((now, _)) => outbox.settled.extend(
-                circuit
-                    .on_failure(now, &rules.policies().breaker)
-                    .then_some(Settled::BreakerOpened),
-            ),
+        let Backlog { circuit, queue, .. } = self.backlog(rules);
+        let Some((now, _)) = moment else { return circuit.on_no_news() };
+        let Policies { breaker, retry, .. } = rules.policies();
+        // The only way to the other key, in order, is to give up on the events before it.
+        let must_reach_another_key = circuit.blames_only(key)
+            && circuit.state() == BreakerState::Probing
+            && rules.is_serial()
+            && retry.ever_gives_up()
+            && queue.newest_first().any(|waiting| waiting.event.key() != key);
+        if must_reach_another_key {
+            circuit.on_no_news();
+        } else if circuit.on_failure(now, breaker) {
+            outbox.settled.push(Settled::BreakerOpened);
         }
     }
 

@@ -223,6 +223,11 @@ impl<T> Queue<T> {
         self.plain.front().or_else(|| self.slots[self.oldest? as usize].entry.as_ref())
     }
 
+    pub(super) fn newest_first(&self) -> impl Iterator<Item = &Entry<T>> {
+        let ids = std::iter::successors(self.newest, |id| self.slots[*id as usize].older);
+        self.plain.iter().rev().chain(ids.filter_map(|id| self.slots[id as usize].entry.as_ref()))
+    }
+
     /// Takes the entry that has waited longest, ready or not, without holding its key.
     pub(super) fn pop_oldest(&mut self) -> Option<Entry<T>> {
         if let Some(entry) = self.plain.pop_front() {

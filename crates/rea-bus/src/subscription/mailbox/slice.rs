@@ -151,7 +151,8 @@ impl<T: Payload> Mailbox<T> {
                     self.backlog(rules).queue.hold(key.clone());
                 }
                 let moment = (rules.clock.now(), fastrand::f64());
-                self.note_failure(Some(moment).filter(|_| !failure.is_permanent()), rules, outbox);
+                let if_transient = Some(moment).filter(|_| !failure.is_permanent());
+                self.note_failure(if_transient, entry.event.key(), rules, outbox);
                 return self.fail(entry, failure, moment, rules, outbox);
             }
             Some(_) => self.counts.discarded += 1,

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use crate::event::Key;
 use crate::observe::BreakerState;
 
 /// Pauses a subscription while all its calls fail, so that an outage does not turn its whole buffer
@@ -10,8 +11,10 @@ use crate::observe::BreakerState;
 ///
 /// By default it opens after 20 failed calls in a row within a minute, and probes every 10 s.
 /// [Permanent](crate::Failure::permanent) failures and panics do not count: they are about one event.
-/// With a concurrency above 1, the call that would open it and each probe go to another key, so a
-/// bad one cannot hold up the rest.
+///
+/// One bad key cannot hold it open. With a concurrency above 1, the call that would open it and each
+/// probe go to another key. At 1 no event may pass another, so while only one key has failed and
+/// another waits, probes follow each other without a pause until they reach that one.
 ///
 /// ```
 /// use rea_bus::{Breaker, Bus};
@@ -62,6 +65,16 @@ pub(in crate::subscription) struct Circuit {
     failures: VecDeque<Instant>,
     /// How many probes there have been since it opened.
     probes: usize,
+    suspect: Suspect,
+}
+
+/// What the failures since the last success have in common.
+#[derive(Default)]
+enum Suspect {
+    #[default]
+    NoFailure,
+    Key(Key),
+    Handler,
 }
 
 #[derive(Default, Clone, Copy, PartialEq, Eq)]
@@ -116,7 +129,7 @@ impl Circuit {
     #[inline]
     pub fn on_success(&mut self) -> bool {
         self.failures.clear();
-        self.probes = 0;
+        (self.probes, self.suspect) = (0, Suspect::NoFailure);
         std::mem::take(&mut self.state) != State::Closed
     }
 
@@ -125,6 +138,17 @@ impl Circuit {
         if self.state == State::Probing {
             self.state = State::MayProbe;
         }
+    }
+
+    /// Notes the key of a failed call, if it had just one. Returns whether all failures since the
+    /// last success were on that key.
+    pub fn blames_only(&mut self, key: Option<&Key>) -> bool {
+        self.suspect = match (&self.suspect, key) {
+            (Suspect::NoFailure, Some(key)) => Suspect::Key(key.clone()),
+            (Suspect::Key(suspect), Some(key)) if suspect == key => return true,
+            _ => Suspect::Handler,
+        };
+        matches!(self.suspect, Suspect::Key(_))
     }
 
     /// Returns whether that opened it.

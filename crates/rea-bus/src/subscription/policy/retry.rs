@@ -51,6 +51,10 @@ impl Retry {
         Self { first_wait, longest_wait, ..self }
     }
 
+    pub(in crate::subscription) fn ever_gives_up(&self) -> bool {
+        self.retries.is_some()
+    }
+
     /// The wait after that many failed attempts, or `None` to give up. `jitter` is from 0 to 1.
     pub(in crate::subscription) fn wait_after(
         &self,
