@@ -17,9 +17,22 @@ impl Caller {
     pub(crate) const ROUTING: u64 = 0;
 }
 
+/// Tells a subscription's concurrent calls apart.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct CallId(usize);
+
+impl CallId {
+    pub(crate) const NONE: Self = Self(0);
+
+    /// `own` is anything that no concurrent call shares, and that stays where it is meanwhile.
+    #[inline]
+    pub(crate) fn of<T>(own: &T) -> Self {
+        Self(std::ptr::from_ref(own).addr())
+    }
+}
+
 thread_local! {
-    /// With the caller, a number that tells its concurrent calls apart.
-    static CURRENT: Cell<Option<(Caller, usize)>> = const { Cell::new(None) };
+    static CURRENT: Cell<Option<(Caller, CallId)>> = const { Cell::new(None) };
     static TRACE: Cell<Option<TraceContext>> = const { Cell::new(None) };
 }
 
@@ -27,7 +40,7 @@ pub(crate) fn current() -> Option<Caller> {
     current_call().map(|(caller, _)| caller)
 }
 
-pub(crate) fn current_call() -> Option<(Caller, usize)> {
+pub(crate) fn current_call() -> Option<(Caller, CallId)> {
     CURRENT.with(Cell::get)
 }
 
@@ -48,15 +61,12 @@ pub(crate) fn set_trace(trace: Option<TraceContext>) {
 }
 
 /// Marks this thread as inside a handler until dropped.
-pub(crate) struct Inside(Option<(Caller, usize)>);
+pub(crate) struct Inside(Option<(Caller, CallId)>);
 
 impl Inside {
-    /// `own` is anything that no concurrent call shares.
     #[inline]
-    pub(crate) fn enter<T>(caller: Caller, own: &T) -> Self {
-        Self(
-            CURRENT.with(|current| current.replace(Some((caller, std::ptr::from_ref(own).addr())))),
-        )
+    pub(crate) fn enter(caller: Caller, call: CallId) -> Self {
+        Self(CURRENT.with(|current| current.replace(Some((caller, call)))))
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{Routed, Segment, Window};
 use crate::clock::Clock;
+use crate::context::Caller;
 use crate::event::{AnyPayload, Batch, Options, Overrides, Payload, find_by_index};
 use crate::pool::TaskRef;
 use crate::publish::Receipt;
@@ -35,7 +36,7 @@ impl Tap {
                     time: Some(event.time()),
                     trace: event.trace(),
                 })),
-                receipt: find_by_index(receipts, index).map(Receipt::split),
+                receipt: find_by_index(receipts, index).map(|all| all.split(Caller::ROUTING)),
             };
             let payload = AnyPayload::new(shielded(|| event.payload().clone()).ok());
             batch.push(Some(event.topic()), payload, options, clock);

@@ -13,8 +13,8 @@ use crate::event::{EventId, Key, Options, Overrides, Payload, TraceContext};
 use crate::lane::{Lane, Waiter};
 use crate::wait::block_until;
 pub use error::{PublishError, Refusal};
-pub(crate) use tracked::Receipt;
 pub use tracked::{Delivery, Tracked};
+pub(crate) use tracked::{Owed, Receipt};
 
 /// An event about to be published. [`Bus::event`](crate::Bus::event) makes one.
 ///
@@ -129,7 +129,7 @@ impl<'a, T: Payload> Draft<'a, T> {
     }
 
     fn track(&mut self) -> Tracked {
-        let (tracked, receipt) = Tracked::new();
+        let (tracked, receipt) = Tracked::new(self.lane.core.clone(), self.options.key.clone());
         self.options.receipt = Some(receipt);
         tracked
     }

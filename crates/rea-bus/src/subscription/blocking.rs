@@ -99,7 +99,7 @@ impl<T: Payload> Task for Subscriber<T> {
         let mut bounds =
             Bounds { control, is_watched: rules.shares_slices(), pool, tick: pool.tick() };
         let (mut job, mut outbox) = (Job::default(), Outbox::default());
-        let _inside = Inside::enter(self.caller, worker);
+        let _inside = Inside::enter(self.caller, job.call());
         let mut state = self.state.lock();
         let Handler::Blocking(idle) = &mut state.handler else { return None };
         let mut handler = idle.pop()?;

@@ -1,13 +1,13 @@
 //! Empties the outbox, under no lock: receipts, the discard hook, log lines, destructors, wakers.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::{Duration, Instant};
 
 use super::Discard;
 use super::mailbox::{Outbox, Parcel, Settled};
-use super::subscriber::Subscriber;
+use super::subscriber::{State, Subscriber};
 use crate::event::{EventRef, Payload};
-use crate::sync::{shielded, survive};
+use crate::sync::{MutexGuard, shielded, survive};
 use crate::wait::wake_all;
 
 /// Filters and hooks hold up routing. They are reported when a run of them exceeds both of these.
@@ -16,7 +16,9 @@ const SLOW_CALL: Duration = Duration::from_micros(100);
 
 impl<T: Payload> Subscriber<T> {
     #[inline(never)]
-    pub(super) fn flush(&self, outbox: &mut Outbox<T>) {
+    pub(super) fn unlock_and_flush(&self, state: MutexGuard<'_, State<T>>, outbox: &mut Outbox<T>) {
+        self.flushing.fetch_add(1, Relaxed);
+        drop(state);
         let began = self
             .callbacks()
             .and_then(|callbacks| callbacks.on_discard.as_ref())
@@ -25,6 +27,7 @@ impl<T: Payload> Subscriber<T> {
         for settled in outbox.settled.drain(..) {
             survive(|| self.conclude(settled, &mut hooked));
         }
+        self.flushing.fetch_sub(1, Release);
         if let Some(began) = began.filter(|_| hooked > 0) {
             self.note_if_slow("discard hook", began, hooked);
         }

@@ -2,7 +2,7 @@
 
 use std::any::type_name;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::task::{Context, Poll};
 
 use super::lifecycle::Departure;
@@ -12,7 +12,7 @@ use super::subscriber::{Incidents, Launch, Subscriber};
 use super::{DeadLetter, SubscribeError};
 use crate::bus::Core;
 use crate::context::{self, Caller};
-use crate::deadlock::{Need, Wait};
+use crate::deadlock::{Need, Obstacle, Wait};
 use crate::event::Payload;
 use crate::observe::{Histogram, SubscriptionStats};
 use crate::wait::Place;
@@ -38,8 +38,8 @@ pub(crate) trait AnySubscriber: Send + Sync {
     fn end(self: Arc<Self>);
     fn hurry(self: Arc<Self>);
     fn set_capacity(self: Arc<Self>, capacity: usize) -> Result<(), SubscribeError>;
-    /// Whether it can never meet `need` while that many of its calls wait for others.
-    fn is_stuck(&self, waiting_calls: usize, need: Need) -> bool;
+    /// `None` if it can meet `need` whether or not its running calls return.
+    fn obstacle_to(&self, need: &Need) -> Option<Obstacle>;
     /// Frees the room of the events that a running slice has handled so far.
     fn count_progress(self: Arc<Self>);
     fn poll_until(&self, until: Until, place: &mut Option<Place>, cx: &mut Context<'_>)
@@ -125,17 +125,23 @@ impl<T: Payload> AnySubscriber for Subscriber<T> {
         self.resize(capacity)
     }
 
-    fn is_stuck(&self, waiting_calls: usize, need: Need) -> bool {
+    fn obstacle_to(&self, need: &Need) -> Option<Obstacle> {
         let (state, rules) = (self.state.lock(), &self.rules);
-        let keeps_out = state.gate_stands
-            && state.mailbox.is_full(rules)
-            && rules.policies().time_to_live.is_none();
+        let (is_unmet, key) = match need {
+            Need::RoomIn(_) => {
+                let keeps_out = state.gate_stands && state.mailbox.is_full(rules);
+                (keeps_out && rules.policies().time_to_live.is_none(), None)
+            }
+            Need::EndOf(_) => (true, None),
+            Need::OutcomeFrom(_, owed) => {
+                (self.flushing.load(Acquire) == 0 && owed.is_open(), owed.key())
+            }
+        };
         let threads = match (&self.launch, &self.own_pool) {
             (Launch::Pool, Some(pool)) => pool.limit(),
             _ => usize::MAX,
         };
-        (keeps_out || matches!(need, Need::EndOf(_)))
-            && state.mailbox.is_stuck(waiting_calls, threads.min(rules.concurrency as usize))
+        state.mailbox.obstacle(key, threads.min(rules.concurrency as usize)).filter(|_| is_unmet)
     }
 
     fn count_progress(self: Arc<Self>) {

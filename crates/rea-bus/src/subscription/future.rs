@@ -177,7 +177,7 @@ impl<T: Payload> Runner<T> {
         };
         let trace = job.shared_trace();
         let guarded = std::future::poll_fn(|cx| {
-            let _inside = Inside::enter(subscriber.caller, self);
+            let _inside = Inside::enter(subscriber.caller, job.call());
             context::set_trace(trace);
             shielded(|| call.as_mut().poll(cx))
                 .unwrap_or_else(|panic| Poll::Ready(Verdicts::panic(panic)))

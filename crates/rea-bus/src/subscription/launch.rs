@@ -3,7 +3,7 @@
 use std::any::{Any, TypeId};
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::time::Duration;
 
 use smol_str::format_smolstr;
@@ -355,6 +355,7 @@ impl<T: Payload> SubscriptionBuilder<T> {
             core,
             handler_type,
             incidents: Incidents::default(),
+            flushing: AtomicU32::new(0),
             caller,
             pattern,
             warned_of_type: AtomicBool::new(false),

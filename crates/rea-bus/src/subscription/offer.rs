@@ -182,7 +182,8 @@ impl<T: Payload> Subscriber<T> {
     ) -> Vec<Entry<T>> {
         let mut entries = Vec::with_capacity(segment.len());
         for (event, &index) in segment.events().zip(segment.indexes()) {
-            let receipt = find_by_index(receipts, index).map(Receipt::split);
+            let receipt =
+                find_by_index(receipts, index).map(|all| all.split(self.caller.subscription));
             let Some(entry) = Entry::copy(event) else {
                 refused.uncopyable += 1;
                 self.note_key(event, refused);

@@ -17,7 +17,7 @@ use super::rules::Rules;
 use super::{AnySubscriber, Discard, Overflow};
 use crate::bus::{Core, Spawner};
 use crate::clock::{Clock, Timer};
-use crate::context::{Caller, Inside};
+use crate::context::{CallId, Caller, Inside};
 use crate::event::{EventRef, Payload};
 use crate::lane::{Gate, Window};
 use crate::pool::{Pool, TaskRef};
@@ -56,6 +56,8 @@ pub(crate) struct Subscriber<T> {
     pub(super) core: Arc<Core>,
     pub(super) handler_type: Option<TypeId>,
     pub(super) incidents: Incidents,
+    /// How many outboxes are being emptied. While none is, each open receipt is in the mailbox or a call.
+    pub(super) flushing: AtomicU32,
     pub(crate) caller: Caller,
     pub(crate) pattern: SmolStr,
     pub(crate) warned_of_type: AtomicBool,
@@ -107,8 +109,10 @@ impl<T: Payload> Wake for Ringer<T> {
         let Some(subscriber) = self.0.upgrade() else { return };
         let Subscriber { rules, control, .. } = &*subscriber;
         // The discard hook may run here, and every other alarm waits for it.
-        let _inside =
-            Inside::enter(Caller { subscription: Caller::ROUTING, ..subscriber.caller }, &self);
+        let _inside = Inside::enter(
+            Caller { subscription: Caller::ROUTING, ..subscriber.caller },
+            CallId::NONE,
+        );
         let due = subscriber.change(|state, outbox| {
             state.timers[self.1 as usize] = None;
             match self.1 {
@@ -174,10 +178,11 @@ impl<T: Payload> Subscriber<T> {
             }
             _ => hired = mailbox.hire(&self.rules),
         }
-        drop(state);
         // Ahead of new calls, so that a hook hears of an event before the handler gets a later one.
-        if !outbox.is_empty() {
-            self.flush(outbox);
+        if outbox.is_empty() {
+            drop(state);
+        } else {
+            self.unlock_and_flush(state, outbox);
         }
         match (&self.launch, ready) {
             _ if hired == 0 => {}

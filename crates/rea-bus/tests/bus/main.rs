@@ -18,3 +18,4 @@ mod random;
 mod recovery;
 mod support;
 mod topics;
+mod tracked_waits;

@@ -5,6 +5,7 @@ use std::time::Instant;
 use super::backlog::Backlog;
 use super::queue::Arrival;
 use super::{Entry, Job, Mailbox, Outbox, Settled};
+use crate::context::CallId;
 use crate::event::{Event, Key, Payload};
 use crate::observe::BreakerState;
 use crate::subscription::rules::{Policies, Rules};
@@ -34,7 +35,8 @@ impl<T: Payload> Mailbox<T> {
         let size = size.min(self.backlog(rules).allowance());
         let (mut fence, mut has_retries) = (Arrival::MAX, false);
         while job.len() < size
-            && let Some(mut entry) = self.next_entry(&mut fence, &mut has_retries, rules, outbox)
+            && let Some(mut entry) =
+                self.next_entry(job.call(), &mut fence, &mut has_retries, rules, outbox)
         {
             if let Some(failure) = entry.ticket.doomed.take() {
                 self.land(&entry.event, rules);
@@ -59,6 +61,7 @@ impl<T: Payload> Mailbox<T> {
     #[inline]
     fn next_entry(
         &mut self,
+        call: CallId,
         fence: &mut Arrival,
         has_retries: &mut bool,
         rules: &Rules,
@@ -81,12 +84,13 @@ impl<T: Payload> Mailbox<T> {
         }
         if let Some(retry) = backlog.due.remove(turn) {
             *has_retries = true;
+            backlog.queue.hand_over(&retry, call);
             return Some(retry);
         }
         let entry = match turn - backlog.due.len() {
             _ if !takes_new => None,
-            0 => backlog.queue.pop(fence),
-            nth => backlog.queue.pop_nth_ready(nth),
+            0 => backlog.queue.pop(fence, call),
+            nth => backlog.queue.pop_nth_ready(nth, call),
         }?;
         self.leave_buffer(&entry, rules, outbox);
         self.counts.in_flight += 1;
@@ -216,7 +220,9 @@ impl<T: Payload> Mailbox<T> {
             Some(wait) => {
                 self.counts.retried += 1;
                 let place = (now + wait, self.counts.retried);
-                self.backlog(rules).retrying.insert(place, entry);
+                let backlog = self.backlog(rules);
+                backlog.queue.hand_over(&entry, CallId::NONE);
+                backlog.retrying.insert(place, entry);
             }
         }
     }

@@ -2,6 +2,7 @@
 
 use smallvec::SmallVec;
 
+use crate::context::CallId;
 use crate::event::{Event, EventRef, Payload, TraceContext};
 use crate::publish::Receipt;
 use crate::subscription::Failure;
@@ -69,6 +70,12 @@ impl<T> Default for Job<T> {
 impl<T> Job<T> {
     pub fn len(&self) -> usize {
         self.events.len()
+    }
+
+    /// Each runner has one job, for all its calls and slices.
+    #[inline]
+    pub fn call(&self) -> CallId {
+        CallId::of(self)
     }
 
     /// The trace context that all its events have in common.

@@ -9,6 +9,7 @@ mod backlog;
 mod dispatch;
 mod entry;
 mod inbox;
+mod level;
 mod outbox;
 mod overflow;
 mod pace;
@@ -18,6 +19,7 @@ mod watch;
 
 use super::Overflow;
 use super::rules::Rules;
+use crate::deadlock::Obstacle;
 use crate::event::{Key, Payload};
 use crate::lane::Segment;
 use crate::observe::Counts;
@@ -131,16 +133,22 @@ impl<T: Payload> Mailbox<T> {
         self.is_full_of_dead(rules) && rules.policies().redeliver_after.is_none()
     }
 
-    /// Whether nothing can leave its buffer while this many of its calls stand still.
-    pub(super) fn is_stuck(&self, waiting_calls: usize, most_calls: usize) -> bool {
+    /// Which of its calls must return before an event can move on: one with `key`, or else any.
+    pub(super) fn obstacle(&self, key: Option<&Key>, most_calls: usize) -> Option<Obstacle> {
+        if self.busy == 0 || self.frozen {
+            return None;
+        }
+        if let Some(holder) = key.and_then(|key| self.backlog.as_ref()?.queue.holder_of(key)) {
+            return Some(Obstacle::Call(holder));
+        }
         let could_start = self.slice.is_running()
             || !self.inbox.is_empty()
             || self
                 .backlog
                 .as_ref()
                 .is_some_and(|b| b.queue.ready_len() + b.due.len() + b.retrying.len() > 0);
-        let all_wait = self.busy > 0 && self.busy as usize <= waiting_calls && !self.frozen;
-        all_wait && (self.busy as usize >= most_calls || !could_start)
+        let running = self.busy as usize;
+        (running >= most_calls || !could_start).then_some(Obstacle::AllCalls(running))
     }
 
     /// Whether no thread holds any of its events.
@@ -292,7 +300,13 @@ impl<T: Payload> Mailbox<T> {
                     return Ok(Step::Slice(segment));
                 }
                 if let Some(segment) = self.inbox.pop_up_to(longest.min(rules.longest_slice())) {
-                    return Ok(Step::Slice(self.begin_slice(segment, rules, control, outbox)));
+                    return Ok(Step::Slice(self.begin_slice(
+                        segment,
+                        job.call(),
+                        rules,
+                        control,
+                        outbox,
+                    )));
                 }
             }
             let breaker = &rules.policies().breaker;

@@ -2,13 +2,14 @@
 //!
 //! Nothing here drops an entry, as that would run a payload's destructor under a lock.
 
-use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
+use std::collections::VecDeque;
 
 use foldhash::HashMap;
 use slab::Slab;
 
 use super::Entry;
+use super::level::Level;
+use crate::context::CallId;
 use crate::event::Key;
 
 /// After this many events in a row went ahead of an older one, the oldest goes next.
@@ -46,42 +47,10 @@ struct Slot<T> {
     next_in_line: Option<SlotId>,
 }
 
-/// The ready entries of one priority. One that has left it is skipped when it comes to the top.
-struct Level {
-    priority: u8,
-    /// Most become ready as they arrive, and so need no sorting.
-    in_order: VecDeque<(Arrival, SlotId)>,
-    late: BinaryHeap<Reverse<(Arrival, SlotId)>>,
-}
-
-impl Level {
-    fn push(&mut self, ready: (Arrival, SlotId)) {
-        match self.in_order.back() {
-            Some(last) if *last > ready => self.late.push(Reverse(ready)),
-            _ => self.in_order.push_back(ready),
-        }
-    }
-
-    fn first(&mut self, is_here: impl Fn((Arrival, SlotId)) -> bool) -> Option<(Arrival, SlotId)> {
-        while self.in_order.front().is_some_and(|first| !is_here(*first)) {
-            self.in_order.pop_front();
-        }
-        while self.late.peek().is_some_and(|Reverse(first)| !is_here(*first)) {
-            self.late.pop();
-        }
-        self.in_order
-            .front()
-            .into_iter()
-            .chain(self.late.peek().map(|Reverse(first)| first))
-            .min()
-            .copied()
-    }
-}
-
 #[derive(Default)]
 struct Line {
-    /// An event with this key is in the handler, or waits for a retry.
-    held: bool,
+    /// The call that has an event with this key, or `CallId::NONE` while one waits for a retry.
+    holder: Option<CallId>,
     /// The first and the last of those that wait.
     ends: Option<(SlotId, SlotId)>,
 }
@@ -134,7 +103,7 @@ impl<T> Queue<T> {
         let mut is_ready = true;
         if let Some(key) = entry.event.key() {
             let line = self.lines.entry(key.clone()).or_default();
-            is_ready = !line.held && line.ends.is_none();
+            is_ready = line.holder.is_none() && line.ends.is_none();
             let first = line.ends.map_or(id, |(first, _)| first);
             if let Some((_, last)) = line.ends.replace((first, id)) {
                 self.slot(last).next_in_line = Some(id);
@@ -166,8 +135,7 @@ impl<T> Queue<T> {
         let priority = slot.priority;
         let at = self.levels.partition_point(|level| level.priority < priority);
         if self.levels.get(at).is_none_or(|level| level.priority != priority) {
-            self.levels
-                .insert(at, Level { priority, in_order: VecDeque::new(), late: BinaryHeap::new() });
+            self.levels.insert(at, Level::new(priority));
         }
         self.levels[at].push((slot.arrival, id));
     }
@@ -189,11 +157,11 @@ impl<T> Queue<T> {
     /// A batch holds one event of a key at most. `fence`, which starts as `Arrival::MAX`, keeps a
     /// serial batch from reaching past the second, so that it stays in order.
     #[inline]
-    pub(super) fn pop(&mut self, fence: &mut Arrival) -> Option<Entry<T>> {
-        self.plain.pop_front().or_else(|| self.pop_sorted(fence))
+    pub(super) fn pop(&mut self, fence: &mut Arrival, call: CallId) -> Option<Entry<T>> {
+        self.plain.pop_front().or_else(|| self.pop_sorted(fence, call))
     }
 
-    fn pop_sorted(&mut self, fence: &mut Arrival) -> Option<Entry<T>> {
+    fn pop_sorted(&mut self, fence: &mut Arrival, call: CallId) -> Option<Entry<T>> {
         let both = self.firsts().map(|first| (first, first));
         let (oldest, most_urgent) =
             both.reduce(|(oldest, _), (first, _)| (oldest.min(first), first))?;
@@ -202,7 +170,7 @@ impl<T> Queue<T> {
             return None;
         }
         self.passed_over = if chosen == oldest { 0 } else { self.passed_over + 1 };
-        let slot = self.remove(chosen.1);
+        let slot = self.remove(chosen.1, call);
         if let Some(next) = slot.next_in_line {
             *fence = self.slot(next).arrival.min(*fence);
         }
@@ -210,13 +178,13 @@ impl<T> Queue<T> {
     }
 
     /// Takes the ready entry that has waited `nth` longest, whatever its priority, and holds its key.
-    pub(super) fn pop_nth_ready(&mut self, nth: usize) -> Option<Entry<T>> {
+    pub(super) fn pop_nth_ready(&mut self, nth: usize, call: CallId) -> Option<Entry<T>> {
         if !self.plain.is_empty() {
             return self.plain.remove(nth);
         }
         let by_age = std::iter::successors(self.oldest, |id| self.slots[*id as usize].newer);
         let id = by_age.filter(|id| self.slots[*id as usize].is_ready).nth(nth)?;
-        self.remove(id).entry
+        self.remove(id, call).entry
     }
 
     pub(super) fn oldest(&self) -> Option<&Entry<T>> {
@@ -233,7 +201,7 @@ impl<T> Queue<T> {
         if let Some(entry) = self.plain.pop_front() {
             return Some(entry);
         }
-        let slot = self.remove(self.oldest?);
+        let slot = self.remove(self.oldest?, CallId::NONE);
         // Its number is at the top of its level, and must not pile up there.
         self.firsts().for_each(drop);
         let entry = slot.entry?;
@@ -242,7 +210,7 @@ impl<T> Queue<T> {
     }
 
     /// Takes out an entry that is first in its line, and holds its key.
-    fn remove(&mut self, id: SlotId) -> Slot<T> {
+    fn remove(&mut self, id: SlotId, call: CallId) -> Slot<T> {
         let slot = self.slots.remove(id as usize);
         self.ready_len -= usize::from(slot.is_ready);
         match slot.older {
@@ -255,21 +223,34 @@ impl<T> Queue<T> {
         }
         let key = slot.entry.as_ref().and_then(|entry| entry.event.key());
         if let Some(line) = key.and_then(|key| self.lines.get_mut(key)) {
-            line.held = true;
+            line.holder = Some(call);
             line.ends = slot.next_in_line.zip(line.ends.map(|(_, last)| last));
         }
         slot
     }
 
     /// Holds the key of an event that started without passing through this queue, which is empty.
-    pub(super) fn hold(&mut self, key: Key) {
-        self.lines.entry(key).or_default().held = true;
+    pub(super) fn hold(&mut self, key: Key, call: CallId) {
+        self.lines.entry(key).or_default().holder = Some(call);
+    }
+
+    /// If this entry's key is held, `call` holds it from now on.
+    pub(super) fn hand_over(&mut self, entry: &Entry<T>, call: CallId) {
+        if let Some(line) = entry.event.key().and_then(|key| self.lines.get_mut(key)) {
+            line.holder = line.holder.and(Some(call));
+        }
+    }
+
+    pub(super) fn holder_of(&self, key: &Key) -> Option<CallId> {
+        self.lines.get(key)?.holder.filter(|call| *call != CallId::NONE)
     }
 
     /// Lets the next event with this key start.
     pub(super) fn release(&mut self, key: &Key) {
-        let Some(line) = self.lines.get_mut(key).filter(|line| line.held) else { return };
-        line.held = false;
+        let Some(line) = self.lines.get_mut(key).filter(|line| line.holder.is_some()) else {
+            return;
+        };
+        line.holder = None;
         match line.ends {
             Some((first, _)) => self.make_ready(first),
             None => drop(self.lines.remove(key)),

@@ -5,6 +5,7 @@
 //! done when a policy that drops or replaces has to look at all that waits.
 
 use super::{Entry, Mailbox, Outbox, Parcel, Phase, Settled};
+use crate::context::CallId;
 use crate::event::{Key, Payload};
 use crate::lane::Segment;
 use crate::observe::Counts;
@@ -49,7 +50,7 @@ impl SliceControl {
 pub(super) enum Slice<T> {
     None,
     Running,
-    Watched(Segment<T>),
+    Watched(Segment<T>, CallId),
     /// A stream's reader takes its events one by one, with no lock. Those that it has not taken
     /// still count as queued, and anything that concerns them recalls it first.
     Lent(Segment<T>),
@@ -60,13 +61,13 @@ pub(super) enum Slice<T> {
 impl<T> Slice<T> {
     #[inline]
     pub(super) fn is_running(&self) -> bool {
-        matches!(self, Self::Running | Self::Watched(_) | Self::Lent(_))
+        matches!(self, Self::Running | Self::Watched(..) | Self::Lent(_))
     }
 
     #[inline]
     pub(super) fn segment(&self) -> Option<&Segment<T>> {
         match self {
-            Self::Watched(segment) | Self::Lent(segment) => Some(segment),
+            Self::Watched(segment, _) | Self::Lent(segment) => Some(segment),
             _ => None,
         }
     }
@@ -100,6 +101,7 @@ impl<T: Payload> Mailbox<T> {
     pub(super) fn begin_slice(
         &mut self,
         segment: Segment<T>,
+        call: CallId,
         rules: &Rules,
         control: &SliceControl,
         outbox: &mut Outbox<T>,
@@ -110,8 +112,11 @@ impl<T: Payload> Mailbox<T> {
         self.busy += 1;
         control.started.store(1, Relaxed);
         control.interrupted.store(false, Relaxed);
-        self.slice =
-            if rules.shares_slices() { Slice::Watched(segment.clone()) } else { Slice::Running };
+        self.slice = if rules.shares_slices() {
+            Slice::Watched(segment.clone(), call)
+        } else {
+            Slice::Running
+        };
         segment
     }
 
@@ -132,7 +137,7 @@ impl<T: Payload> Mailbox<T> {
             }
             running => {
                 self.count_passed(running.segment(), started, rules, outbox);
-                if let Slice::Watched(segment) = running {
+                if let Slice::Watched(segment, _) = running {
                     outbox.spend(segment);
                 }
             }
@@ -148,7 +153,7 @@ impl<T: Payload> Mailbox<T> {
                 if let Some(key) =
                     entry.event.key().filter(|_| held_key.is_none() && !rules.is_serial())
                 {
-                    self.backlog(rules).queue.hold(key.clone());
+                    self.backlog(rules).queue.hold(key.clone(), CallId::NONE);
                 }
                 let moment = (rules.clock.now(), fastrand::f64());
                 let if_transient = Some(moment).filter(|_| !failure.is_permanent());
@@ -286,11 +291,11 @@ impl<T: Payload> Mailbox<T> {
         outbox: &mut Outbox<T>,
     ) {
         self.recall(rules, control, outbox);
-        let Slice::Watched(segment) = &self.slice else { return };
-        let segment = segment.clone();
+        let Slice::Watched(segment, call) = &self.slice else { return };
+        let (segment, call) = (segment.clone(), *call);
         let key = segment.event(self.take_rest(segment.clone(), rules, control, outbox) - 1).key();
         if let Some(key) = &key {
-            self.backlog(rules).queue.hold(key.clone());
+            self.backlog(rules).queue.hold(key.clone(), call);
         }
         self.slice = Slice::TakenBack(key.map(Box::new));
     }
