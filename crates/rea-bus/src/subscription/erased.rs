@@ -161,8 +161,12 @@ impl<T: Payload> AnySubscriber for Subscriber<T> {
         let (mailbox, rules) = (&state.mailbox, &self.rules);
         let is_drained =
             mailbox.is_empty() || mailbox.is_at_rest() && mailbox.needs_a_person(rules);
-        let awaits_clock =
-            || rules.clock.is_manual() && mailbox.is_at_rest() && mailbox.startable(rules) == 0;
+        let awaits_clock = || {
+            rules.clock.is_manual()
+                && mailbox.is_at_rest()
+                && mailbox.startable(rules) == 0
+                && !state.alarm_is_due(&rules.clock)
+        };
         let is_reached = match until {
             Until::Idle => is_drained || matches!(self.launch, Launch::Never) || awaits_clock(),
             Until::Drained => is_drained,

@@ -102,6 +102,13 @@ enum Alarm {
     Watch,
 }
 
+impl<T> State<T> {
+    /// Whether the backlog has something to do without the clock moving, as after a wait of zero.
+    pub(super) fn alarm_is_due(&self, clock: &Clock) -> bool {
+        self.timers[Alarm::Policy as usize].as_ref().is_some_and(|timer| timer.due <= clock.now())
+    }
+}
+
 struct Ringer<T>(Weak<Subscriber<T>>, Alarm);
 
 impl<T: Payload> Wake for Ringer<T> {
