@@ -150,6 +150,27 @@ fn a_buffer_that_is_resized_under_traffic_ends_up_exact() {
 }
 
 #[test]
+fn a_key_gives_back_its_room_whoever_listed_it() {
+    check(|bus| {
+        let builder = bus.subscribe::<u32>("t").buffer(2, Overflow::LatestPerKey);
+        let mut stream = builder.merge(|older, newer| older + newer).stream().unwrap();
+        let publishers = [[0, 0, 1], [2, 1, 0]].map(|keys| {
+            let bus = bus.clone();
+            thread::spawn(move || {
+                keys.map(|key| bus.event("t", 1_u32).key(key).publish_blocking().unwrap())
+            })
+        });
+        let mut received = 0;
+        while received < 6 {
+            received += stream.recv_blocking().unwrap().into_payload();
+        }
+        publishers.into_iter().for_each(|publisher| assert!(publisher.join().is_ok()));
+        let fits = |key: &u32| bus.event("t", 1_u32).key(*key).try_publish().is_ok();
+        assert_eq!((0..4).filter(fits).count(), 2);
+    });
+}
+
+#[test]
 fn a_channel_delivers_everything_and_then_ends() {
     check(|_| {
         let (sender, mut receiver) = Buffer::new(1, Overflow::LatestPerKey)

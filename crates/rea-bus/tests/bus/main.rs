@@ -19,3 +19,4 @@ mod recovery;
 mod support;
 mod topics;
 mod tracked_waits;
+mod witness;

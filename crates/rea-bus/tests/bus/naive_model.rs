@@ -17,10 +17,6 @@ const POLICIES: [Overflow; 6] = [
     Overflow::Fail,
 ];
 
-fn key_of(number: u32) -> u32 {
-    number % 37
-}
-
 fn passes(number: u32) -> bool {
     !number.is_multiple_of(11)
 }
@@ -32,6 +28,7 @@ fn makes_filter_panic(number: u32) -> bool {
 #[derive(Default)]
 struct Naive {
     capacity: usize,
+    keys: u32,
     queue: VecDeque<u32>,
     discarded: Vec<u32>,
     dead: Vec<u32>,
@@ -40,7 +37,7 @@ struct Naive {
 
 impl Naive {
     fn place_of_key(&self, number: u32, policy: Overflow) -> Option<usize> {
-        let place = self.queue.iter().position(|waiting| key_of(*waiting) == key_of(number));
+        let place = self.queue.iter().position(|waiting| waiting % self.keys == number % self.keys);
         place.filter(|_| policy == Overflow::LatestPerKey)
     }
 
@@ -110,7 +107,8 @@ fn sorted(mut numbers: Vec<u32>) -> Vec<u32> {
 fn run(seed: u64, policy: Overflow) {
     let (mut random, bus, discarded) = (Rng::with_seed(seed), Bus::new(), Seen::new());
     let (capacity, is_filtered) = ([1, 5, 30, 400][random.usize(..4)], random.bool());
-    let mut naive = Naive { capacity, ..Naive::default() };
+    let keys = [37, 450][random.usize(..2)];
+    let mut naive = Naive { capacity, keys, ..Naive::default() };
     let mut stream = subscribe(&bus, (capacity, policy), is_filtered, discarded.clone());
     let mut numbers = 0_u32..;
     for step in 0..60 {
@@ -119,7 +117,7 @@ fn run(seed: u64, policy: Overflow) {
         match random.u8(..8) {
             0..4 => {
                 for number in numbers.by_ref().take(amount) {
-                    let draft = || bus.event("t", number).key(key_of(number));
+                    let draft = || bus.event("t", number).key(number % keys);
                     if naive.makes_wait(number, policy) {
                         idle(&bus);
                         assert!(draft().try_publish().is_err(), "{at}");
