@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::Waker;
 
-use foldhash::HashMap;
 use smol_str::SmolStr;
 
 use super::Segment;
+use super::listing::Listing;
 use crate::event::Key;
 use crate::sync::Mutex;
 use crate::wait::{Place, WaitList, wake_all};
@@ -40,9 +40,8 @@ pub(crate) struct Counting {
 pub(super) struct State {
     /// Below 0 after the buffer was shrunk, or dead letters were replayed into it.
     pub(super) free: isize,
-    pub(super) events_by_key: HashMap<Key, usize>,
-    /// How many listed events there are beyond the first of each key.
-    repeats: usize,
+    /// Only if it counts by key.
+    listing: Option<Box<Listing>>,
     /// Its subscription is paused, so waiting for it could take any time.
     pub(super) stalled: bool,
     pub(super) waiters: WaitList,
@@ -50,18 +49,19 @@ pub(super) struct State {
 
 impl Gate {
     pub(crate) fn new(owner: Option<(u64, SmolStr)>, counting: Counting) -> Arc<Self> {
+        let state = State { listing: counting.by_key.then(Box::default), ..State::default() };
         Arc::new(Self {
             owner,
             counting,
             listed_before: AtomicU64::new(0),
-            state: Mutex::default(),
+            state: Mutex::new(state),
         })
     }
 
     /// Takes one event's room, whether or not there is any.
     pub(crate) fn charge(&self, key: Option<&Key>) {
         let mut state = self.state.lock();
-        state.free += state.list(key.filter(|_| self.counting.by_key).cloned()) - 1;
+        state.free += state.list(key.cloned()) - 1;
     }
 
     /// Lists the keys of a segment that is being routed. Returns whether any two events that hold
@@ -74,13 +74,13 @@ impl Gate {
             let spared = state.list(segment.keys(listed..segment.len()).flatten());
             state.add(spared, wakers);
         }
-        state.repeats > 0
+        state.listing.as_ref().is_some_and(|listing| listing.repeats() > 0)
     }
 
     /// Gives back the room of `count` events with this key, which have left the buffer.
     pub(crate) fn release(&self, key: Option<&Key>, count: usize, wakers: &mut Vec<Waker>) {
         let mut state = self.state.lock();
-        let freed = state.unlist(key.filter(|_| self.counting.by_key), count);
+        let freed = state.unlist(key.filter(|_| self.counting.by_key).cloned(), count);
         state.add(freed, wakers);
     }
 
@@ -92,7 +92,7 @@ impl Gate {
     ) {
         let mut state = self.state.lock();
         let freed = if self.counting.by_key {
-            keys.map(|key| state.unlist(key.as_ref(), 1)).sum()
+            keys.map(|key| state.unlist(key, 1)).sum()
         } else {
             keys.len() as isize
         };
@@ -133,32 +133,22 @@ impl Gate {
 }
 
 impl State {
+    pub(super) fn is_listed(&self, key: &Key) -> bool {
+        self.listing.as_ref().is_some_and(|listing| listing.contains(key))
+    }
+
     /// Lists one event for each of `keys`. Returns how many need no credit of their own.
     #[inline]
     pub(super) fn list(&mut self, keys: impl IntoIterator<Item = Key>) -> isize {
-        let before = self.repeats;
-        for key in keys {
-            let sharing = self.events_by_key.entry(key).or_default();
-            self.repeats += usize::from(*sharing > 0);
-            *sharing += 1;
-        }
-        (self.repeats - before) as isize
+        self.listing.as_mut().map_or(0, |listing| listing.add(keys) as isize)
     }
 
     /// Returns how many credits these events leave free.
     #[inline]
-    fn unlist(&mut self, key: Option<&Key>, count: usize) -> isize {
-        match key.and_then(|key| self.events_by_key.remove_entry(key)) {
-            None => count as isize,
-            Some((key, sharing)) if sharing > count => {
-                self.events_by_key.insert(key, sharing - count);
-                self.repeats -= count;
-                0
-            }
-            Some((_, sharing)) => {
-                self.repeats -= sharing - 1;
-                1
-            }
+    fn unlist(&mut self, key: Option<Key>, count: usize) -> isize {
+        match (&mut self.listing, key) {
+            (Some(listing), Some(key)) => listing.remove(key, count).into(),
+            _ => count as isize,
         }
     }
 

@@ -2,6 +2,7 @@
 //! swaps the whole batch out, on the pool.
 
 mod gate;
+mod listing;
 mod router;
 mod routes;
 mod segment;

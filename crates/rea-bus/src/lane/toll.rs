@@ -50,7 +50,7 @@ impl Toll {
             self.prepaid = std::mem::take(&mut state.free) as usize;
             return Ok(());
         }
-        if state.free > 0 || key.is_some_and(|key| state.events_by_key.contains_key(key)) {
+        if state.free > 0 || key.is_some_and(|key| state.is_listed(key)) {
             return Ok(());
         }
         if state.stalled {
