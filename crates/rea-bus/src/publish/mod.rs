@@ -144,7 +144,6 @@ impl<'a, T: Payload> Draft<'a, T> {
         }
         // Rebuilt from its parts, so that only this path has it in memory.
         let Options { key, priority, overrides, receipt } = options;
-        let key = key.map(|key| key.as_u64().map_or(key, Key::from));
         let draft =
             Self { lane, topic, payload, options: Options { key, priority, overrides, receipt } };
         draft.attempt(None).map_err(|(draft, refusal)| if_refused(draft, refusal))
