@@ -300,6 +300,46 @@ async fn documents_come_back_unchanged_and_rejects_keep_the_old_one() {
 }
 
 #[tokio::test]
+async fn a_document_rejected_half_way_leaves_nothing_in_its_neighbours() {
+    let dir = tempdir().unwrap();
+    let sink = EmbeddedSink::open(dir.path()).unwrap();
+    let writes = vec![
+        put("a", r#"{"name":"first","n":1}"#),
+        put("a", r#"{"name":"ghost","n":2,"cut":"#),
+        put("b", r#"{"name":"ghost","n":2,"huge":1e9999999999}"#),
+        put("c", r#"{"name":"last","n":3}"#),
+    ];
+    let session = sink.session().await.unwrap();
+    assert_eq!(session.clone().write(writes).await.unwrap().len(), 2);
+    session.commit().await.unwrap();
+    let cases = [("ghost", ""), ("n:2", ""), ("name:first n:1", "a"), ("name:last n:3", "c")];
+    assert_finds(&sink.reader(), &cases).await;
+    assert!(ranked(&sink.reader(), "huge:1", 0, 9).await.is_err());
+}
+
+#[tokio::test]
+async fn a_long_call_keeps_the_last_state_of_each_id() {
+    let dir = tempdir().unwrap();
+    let sink = EmbeddedSink::open(dir.path()).unwrap();
+    let mut random = fastrand::Rng::with_seed(3);
+    let write = |step| {
+        // Some groups fill up by count, and some by size.
+        let padding = " ".repeat(if step % 1_500 == 1_499 { 3 << 20 } else { 0 });
+        let json = (random.u8(..8) > 0).then(|| format!(r#"{{"v":{step}{padding}}}"#));
+        Write { id: random.u32(..2_000).to_string(), json }
+    };
+    let writes: Vec<_> = (0..5_000).map(write).collect();
+    let mut expected: BTreeMap<_, _> =
+        writes.iter().map(|write| (write.id.clone(), write.json.clone())).collect();
+    expected.retain(|_, json| json.is_some());
+    apply(&sink, writes).await;
+
+    let documents = sink.reader().documents(None, 5_000).await.unwrap();
+    let held = documents.into_iter().map(|found| (found.id, Some(found.doc.get().to_owned())));
+    assert!(held.eq(expected));
+}
+
+#[tokio::test]
 async fn small_commits_converge_in_few_segments_under_a_second_reader() {
     let dir = tempdir().unwrap();
     let sink = EmbeddedSink::open(dir.path()).unwrap();

@@ -3,13 +3,11 @@
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-use tantivy::{Document, TantivyDocument};
-
 use super::writer::lock;
 
 /// Enough that indexing does not run dry while the next documents are read. A live change waits
 /// behind it, so it is no more than a tenth of a second's work.
-const MAX_BYTES: usize = 16 << 20;
+const MAX_BYTES: usize = 14 << 20;
 /// Threads that have died give no room back. The next attempt to queue finds that out.
 const PATIENCE: Duration = Duration::from_secs(1);
 
@@ -36,25 +34,5 @@ impl Drop for Room {
     fn drop(&mut self) {
         *lock(&self.0.bytes) -= self.1;
         self.0.shrunk.notify_all();
-    }
-}
-
-/// A document in tantivy's queue. The last of a group carries the group's room.
-pub struct Queued {
-    pub document: TantivyDocument,
-    pub room: Option<Room>,
-}
-
-impl Document for Queued {
-    type Value<'a> = <TantivyDocument as Document>::Value<'a>;
-    type FieldsValuesIter<'a> = <TantivyDocument as Document>::FieldsValuesIter<'a>;
-
-    fn iter_fields_and_values(&self) -> Self::FieldsValuesIter<'_> {
-        self.document.iter_fields_and_values()
-    }
-
-    fn into_tantivy_document(self) -> TantivyDocument {
-        drop(self.room);
-        self.document
     }
 }

@@ -1,10 +1,9 @@
-//! Turns a JSON object into a tantivy document, in one pass and with no tree in between.
+//! Turns a JSON object into the values that tantivy indexes, in one pass and with no tree in between.
 
 use foldhash::HashSet;
 use jiter::{Jiter, JiterError, Peek};
-use tantivy::TantivyDocument;
-use tantivy::schema::Field;
 
+use super::batch::{Batch, Entry};
 use super::format::{ID, PATHS, SOURCE, VALUES_BY_PATH, WORDS, WORDS_BY_PATH};
 use super::term::{self, Kind, PathKey, Scale};
 
@@ -13,7 +12,7 @@ pub const MAX_ID_BYTES: usize = 65_000;
 const MAX_PATH_BYTES: usize = 4_096;
 /// Leaves room for an envelope within the 128 levels that JSON parsers commonly read.
 const MAX_DEPTH: usize = 100;
-/// A document takes several times its size while it is indexed, and tantivy addresses it with 32 bits.
+/// A document takes several times its size while it is indexed, and a batch addresses it with 32 bits.
 const MAX_JSON_BYTES: usize = 64 << 20;
 const MAX_BUILT_BYTES: usize = 1 << 30;
 
@@ -35,50 +34,37 @@ enum Refusal {
     HugeExponent(String),
 }
 
-/// A tantivy document, and about how much memory it takes, which tantivy does not tell.
-pub struct Built {
-    pub document: TantivyDocument,
-    pub bytes: usize,
-}
-
-impl Built {
-    const BYTES_PER_VALUE: usize = 8;
-
-    fn add_text(&mut self, field: Field, text: &str) {
-        self.bytes += text.len() + Self::BYTES_PER_VALUE;
-        self.document.add_text(field, text);
-    }
-
-    fn add_bytes(&mut self, field: Field, bytes: &[u8]) {
-        self.bytes += bytes.len() + Self::BYTES_PER_VALUE;
-        self.document.add_bytes(field, bytes);
-    }
-}
-
-impl Default for Built {
-    fn default() -> Self {
-        Self { document: TantivyDocument::with_capacity(0), bytes: 0 }
-    }
-}
-
 /// Keeps its buffers from one document to the next.
 #[derive(Default)]
 pub struct Builder {
-    built: Built,
     path: String,
     seen_paths: HashSet<(PathKey, Kind)>,
-    text: String,
-    bytes: Vec<u8>,
 }
 
 impl Builder {
-    /// The document, or why it can never be indexed.
-    pub fn build(&mut self, id: &str, json: &str) -> Result<Built, String> {
-        let filled = self.fill(id, json);
-        let built = std::mem::take(&mut self.built);
-        filled.map(|()| built).map_err(|refusal| refusal.to_string())
+    /// Adds the document to `batch`, or adds nothing and tells why it can never be indexed.
+    pub fn build(&mut self, id: &str, json: &str, batch: &mut Batch) -> Result<Entry, String> {
+        let Self { path, seen_paths } = self;
+        path.clear();
+        seen_paths.clear();
+        let (start, max_batch_bytes) = (batch.mark(), batch.used_bytes() + MAX_BUILT_BYTES);
+        if let Err(refusal) = (Walk { batch, max_batch_bytes, path, seen_paths }).fill(id, json) {
+            batch.discard_since(&start);
+            return Err(refusal.to_string());
+        }
+        Ok(batch.entry_since(&start))
     }
+}
 
+/// The pass over one document.
+struct Walk<'a> {
+    batch: &'a mut Batch,
+    max_batch_bytes: usize,
+    path: &'a mut String,
+    seen_paths: &'a mut HashSet<(PathKey, Kind)>,
+}
+
+impl Walk<'_> {
     fn fill(&mut self, id: &str, json: &str) -> Result<(), Refusal> {
         if id.len() > MAX_ID_BYTES {
             return Err(Refusal::LongId(id.len()));
@@ -90,12 +76,8 @@ impl Builder {
         if parser.peek()? != Peek::Object {
             return Err(Refusal::NotAnObject);
         }
-        self.path.clear();
-        self.seen_paths.clear();
-        // Strings are held three times: in the source, as words, and as words by path.
-        self.built.document = TantivyDocument::with_capacity(json.len() * 3);
-        self.built.add_text(ID, &term::id_text(id));
-        self.built.add_text(SOURCE, json);
+        self.batch.add_text(ID, |text| term::push_id(id, text));
+        self.batch.add_text(SOURCE, |text| text.push_str(json));
         self.object(&mut parser, None, 1)?;
         Ok(parser.finish()?)
     }
@@ -111,6 +93,7 @@ impl Builder {
             self.note_path(key, Kind::Nothing);
         }
         let own_bytes = self.path.len();
+        let before_name = key.map_or_else(|| PathKey::of(""), |key| key.extended("."));
         while let Some(name) = next {
             if key.is_some() {
                 self.path.push('.');
@@ -119,8 +102,7 @@ impl Builder {
             if self.path.len() > MAX_PATH_BYTES {
                 return Err(Refusal::LongPath);
             }
-            let member =
-                key.map_or_else(|| PathKey::of(name), |key| key.extended(&self.path[own_bytes..]));
+            let member = before_name.extended(name);
             let peek = parser.peek()?;
             self.value(parser, peek, member, depth)?;
             self.path.truncate(own_bytes);
@@ -148,7 +130,7 @@ impl Builder {
         key: PathKey,
         depth: usize,
     ) -> Result<(), Refusal> {
-        if self.built.bytes > MAX_BUILT_BYTES {
+        if self.batch.used_bytes() > self.max_batch_bytes {
             return Err(Refusal::Large);
         }
         match peek {
@@ -170,38 +152,39 @@ impl Builder {
 
     /// Each string is a value of its own: tantivy leaves a gap between values, which no phrase crosses.
     fn string(&mut self, key: PathKey, text: &str) {
-        self.built.add_text(WORDS, text);
         self.words_by_path(key, text);
+        self.batch.add_last_text(WORDS, text.len());
         if let Some(instant) = term::instant(text) {
-            key.start_value(Scale::Time, &mut self.bytes);
-            term::push_instant(instant, &mut self.bytes);
-            self.built.add_bytes(VALUES_BY_PATH, &self.bytes);
+            self.batch.add_bytes(VALUES_BY_PATH, |bytes| {
+                key.start_value(Scale::Time, bytes);
+                term::push_instant(instant, bytes);
+            });
         }
     }
 
-    fn words_by_path(&mut self, key: PathKey, text: &str) {
-        self.text.clear();
-        key.push_text(&mut self.text);
-        self.text.push_str(text);
-        self.built.add_text(WORDS_BY_PATH, &self.text);
+    fn words_by_path(&mut self, key: PathKey, words: &str) {
         self.note_path(key, Kind::Words);
+        self.batch.add_text(WORDS_BY_PATH, |text| {
+            key.push_text(text);
+            text.push_str(words);
+        });
     }
 
     fn number(&mut self, key: PathKey, text: &[u8]) -> Result<(), Refusal> {
-        key.start_value(Scale::Number, &mut self.bytes);
-        term::push_number(text, &mut self.bytes)
-            .ok_or_else(|| Refusal::HugeExponent(self.path.clone()))?;
-        self.built.add_bytes(VALUES_BY_PATH, &self.bytes);
         self.note_path(key, Kind::Number);
-        Ok(())
+        let pushed = self.batch.add_bytes(VALUES_BY_PATH, |bytes| {
+            key.start_value(Scale::Number, bytes);
+            term::push_number(text, bytes)
+        });
+        pushed.ok_or_else(|| Refusal::HugeExponent(self.path.clone()))
     }
 
     fn note_path(&mut self, key: PathKey, kind: Kind) {
         if self.seen_paths.insert((key, kind)) {
-            self.bytes.clear();
-            self.bytes.extend(self.path.as_bytes());
-            self.bytes.push(kind as u8);
-            self.built.add_bytes(PATHS, &self.bytes);
+            self.batch.add_bytes(PATHS, |bytes| {
+                bytes.extend(self.path.as_bytes());
+                bytes.push(kind as u8);
+            });
         }
     }
 }

@@ -34,6 +34,7 @@ pub const WORDS_BY_PATH: Field = Field::from_field_id(3);
 pub const VALUES_BY_PATH: Field = Field::from_field_id(4);
 /// The paths that a document has, each with the kind of value there.
 pub const PATHS: Field = Field::from_field_id(5);
+pub const FIELDS: usize = 6;
 
 const WORDS_TOKENIZER: &str = "words";
 const WORDS_BY_PATH_TOKENIZER: &str = "words_by_path";
@@ -47,7 +48,7 @@ fn schema() -> Schema {
     };
     let whole = TextFieldIndexing::default().set_tokenizer("raw").set_fieldnorms(false);
     let mut schema = Schema::builder();
-    let fields = [
+    let fields: [Field; FIELDS] = [
         schema.add_text_field(
             ID_NAME,
             TextOptions::default().set_indexing_options(whole) | FAST | STORED,

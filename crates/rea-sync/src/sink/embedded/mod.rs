@@ -4,12 +4,14 @@
 //! `docs/search.md` describes the queries.
 
 mod backlog;
+mod batch;
 mod catalog;
 mod directory;
 mod document;
 mod error;
 mod fold;
 mod format;
+mod group;
 mod merge;
 mod pieces;
 mod query;
@@ -37,8 +39,12 @@ pub mod baseline {
         super::format::create_index(MmapDirectory::open(dir)?)
     }
 
-    /// The document that the sink would hand to tantivy, or why it would reject it.
+    /// The values that the sink would hand to tantivy, in the same order, or why it would reject it.
     pub fn document(id: &str, json: &str) -> Result<TantivyDocument, String> {
-        super::document::Builder::default().build(id, json).map(|built| built.document)
+        let mut batch = super::batch::Batch::default();
+        let entry = super::document::Builder::default().build(id, json, &mut batch)?;
+        let mut document = TantivyDocument::with_capacity(json.len() * 3);
+        batch.values_of(&entry).for_each(|(field, value)| document.add_field_value(field, value));
+        Ok(document)
     }
 }

@@ -8,11 +8,12 @@ use async_trait::async_trait;
 use tantivy::Index;
 
 use super::directory::WriterDirectory;
-use super::document::{Builder, MAX_ID_BYTES};
+use super::document::Builder;
 use super::error::{blocking, damaged, explain};
 use super::format;
+use super::group::Group;
 use super::reader::EmbeddedReader;
-use super::writer::{Group, Writer, lock};
+use super::writer::{Writer, lock};
 use crate::sink::{Rejected, Session, Sink, SinkError, Write};
 
 const LOCK_FILE: &str = ".rea.lock";
@@ -138,17 +139,17 @@ fn queue_in_groups(
     writes: Vec<Write>,
     caller: &Weak<()>,
 ) -> Result<Vec<Rejected>, SinkError> {
-    let (mut builder, mut group, mut rejected) = (Builder::default(), Group::default(), Vec::new());
-    let mut writes = writes.into_iter().peekable();
-    while let Some(Write { id, json }) = writes.next() {
-        match json.map(|json| builder.build(&id, &json)).transpose() {
-            // No document has such an id, so it is already deleted.
-            Ok(None) if id.len() > MAX_ID_BYTES => {}
-            Ok(built) => group.push(id, built),
-            Err(reason) => rejected.push(Rejected { id, reason }),
+    let (mut builder, mut rejected) = (Builder::default(), Vec::new());
+    let mut writes = writes.into_iter();
+    while !writes.as_slice().is_empty() {
+        let mut group = Group::sized_for(writes.as_slice());
+        while !group.is_full()
+            && let Some(write) = writes.next()
+        {
+            rejected.extend(group.push(write, &mut builder).err());
         }
-        if group.is_full() || (writes.peek().is_none() && !group.is_empty()) {
-            writer.queue(std::mem::take(&mut group), || caller.strong_count() > 0)?;
+        if !group.is_empty() {
+            writer.queue(group, || caller.strong_count() > 0)?;
         }
     }
     Ok(rejected)

@@ -14,7 +14,13 @@ use super::format::ID;
 const ID_MARK: &str = "#";
 
 pub fn id_text(id: &str) -> String {
-    [ID_MARK, id].concat()
+    let mut text = String::with_capacity(ID_MARK.len() + id.len());
+    push_id(id, &mut text);
+    text
+}
+
+pub fn push_id(id: &str, text: &mut String) {
+    text.extend([ID_MARK, id]);
 }
 
 pub fn id_from_text(text: &str) -> Option<&str> {
@@ -38,6 +44,7 @@ impl PathKey {
     }
 
     /// The key of this path with `more` appended.
+    #[inline]
     pub fn extended(self, more: &str) -> Self {
         let mut hasher = FnvHasher::with_key(self.0);
         if more.is_ascii() {
@@ -57,9 +64,8 @@ impl PathKey {
         text.push_str(str::from_utf8(&self.bytes()).expect("they are ASCII"));
     }
 
-    /// Starts `term` anew, as what all of this path's values on one scale begin with.
+    /// Appends what all of this path's values on one scale begin with.
     pub fn start_value(self, scale: Scale, term: &mut Vec<u8>) {
-        term.clear();
         term.extend(self.bytes());
         term.push(scale as u8);
     }
@@ -93,19 +99,19 @@ const MAX_SIGNIFICANT_DIGITS: usize = 1_000;
 /// Appends a decimal number as its sign, its magnitude and its significant digits, which is exact and
 /// the same for `5`, `5.0` and `0.5e1`. Gives `None`, and appends nothing, if `text` is not a number.
 pub fn push_number(text: &[u8], term: &mut Vec<u8>) -> Option<()> {
-    fn split(text: &[u8], separator: u8) -> (&[u8], Option<&[u8]>) {
-        let mut parts = text.splitn(2, |byte| byte.eq_ignore_ascii_case(&separator));
-        (parts.next().unwrap_or_default(), parts.next())
+    fn split_digits(text: &[u8]) -> (&[u8], &[u8]) {
+        text.split_at(text.iter().take_while(|byte| byte.is_ascii_digit()).count())
     }
     let unsigned = text.strip_prefix(b"-");
-    let (mantissa, exponent) = split(unsigned.unwrap_or(text), b'e');
-    let exponent: i32 =
-        exponent.map_or(Some(0), |digits| str::from_utf8(digits).ok()?.parse().ok())?;
-    let (whole, fraction) = split(mantissa, b'.');
-    let digits = whole.iter().chain(fraction.unwrap_or_default());
-    if digits.clone().next().is_none() || !digits.clone().all(u8::is_ascii_digit) {
-        return None;
-    }
+    let (whole, rest) = split_digits(unsigned.unwrap_or(text));
+    let (fraction, rest) = rest.strip_prefix(b".").map_or((&[][..], rest), split_digits);
+    let exponent: i32 = match rest {
+        _ if whole.is_empty() && fraction.is_empty() => return None,
+        [] => 0,
+        [b'e' | b'E', digits @ ..] => str::from_utf8(digits).ok()?.parse().ok()?,
+        _ => return None,
+    };
+    let digits = whole.iter().chain(fraction);
     let Some(leading_zeros) = digits.clone().position(|&digit| digit != b'0') else {
         term.push(b'0');
         return Some(());
@@ -116,7 +122,7 @@ pub fn push_number(text: &[u8], term: &mut Vec<u8>) -> Option<()> {
     term.push(if unsigned.is_some() { b'-' } else { b'1' });
     let start = term.len();
     term.extend((magnitude ^ i32::MIN).to_be_bytes());
-    term.extend(digits.skip(leading_zeros).take(MAX_SIGNIFICANT_DIGITS));
+    digits.skip(leading_zeros).take(MAX_SIGNIFICANT_DIGITS).for_each(|&digit| term.push(digit));
     while term.pop_if(|digit| *digit == b'0').is_some() {}
     if unsigned.is_some() {
         // The order is reversed below zero, where -1.2 must also follow -1.23, which it starts.

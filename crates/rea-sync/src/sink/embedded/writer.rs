@@ -7,49 +7,17 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tantivy::indexer::{IndexWriterOptions, UserOperation};
-use tantivy::query::TermSetQuery;
-use tantivy::{Index, IndexWriter, TantivyDocument};
+use tantivy::{Index, IndexWriter};
 
-use super::backlog::{Backlog, Queued};
+use super::backlog::Backlog;
 use super::directory::WriterDirectory;
-use super::document::Built;
 use super::error::explain;
+use super::group::{Group, Queued};
 use super::merge::TieredMerges;
-use super::term::id_term;
 use crate::sink::SinkError;
 
 const MAX_INDEXING_THREADS: usize = 4;
 const ARENA_BYTES_PER_THREAD: usize = 64 << 20;
-
-/// Changes that no commit separates, and that one thread indexes, so that a few make one segment.
-#[derive(Default)]
-pub struct Group {
-    /// Each id's last state, in the order of arrival; `None` deletes.
-    changes: Vec<Option<TantivyDocument>>,
-    positions: foldhash::HashMap<String, usize>,
-    bytes: usize,
-}
-
-impl Group {
-    const MAX_CHANGES: usize = 1_024;
-    const MAX_BYTES: usize = 2 << 20;
-
-    pub fn push(&mut self, id: String, built: Option<Built>) {
-        self.bytes += id.len() + built.as_ref().map_or(0, |built| built.bytes);
-        if let Some(earlier) = self.positions.insert(id, self.changes.len()) {
-            self.changes[earlier] = None;
-        }
-        self.changes.push(built.map(|built| built.document));
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.changes.is_empty()
-    }
-
-    pub fn is_full(&self) -> bool {
-        self.changes.len() >= Self::MAX_CHANGES || self.bytes >= Self::MAX_BYTES
-    }
-}
 
 struct Queue {
     tantivy: IndexWriter<Queued>,
@@ -98,13 +66,8 @@ impl Writer {
 
     /// `is_wanted` is asked while nothing else can be queued.
     pub fn queue(&self, group: Group, is_wanted: impl FnOnce() -> bool) -> Result<(), SinkError> {
-        let old_versions = TermSetQuery::new(group.positions.keys().map(|id| id_term(id)));
-        let queued = |document| Queued { document, room: None };
-        let mut adds: Vec<_> = group.changes.into_iter().flatten().map(queued).collect();
-        if let Some(last) = adds.last_mut() {
-            last.room = Some(self.backlog.wait_for_room(group.bytes));
-        }
-        let adds: Vec<_> = adds.into_iter().map(UserOperation::Add).collect();
+        let old_versions = group.old_versions();
+        let adds = group.into_documents(&self.backlog).into_iter().map(UserOperation::Add);
         self.with_queue(|queue| {
             if !is_wanted() {
                 return Ok(());
