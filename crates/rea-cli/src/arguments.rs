@@ -30,7 +30,7 @@ pub enum Command {
     Demo,
     /// Write a configuration for a table and its neighbours
     Init {
-        /// The database, such as sqlite:shop.db
+        /// The database, such as postgres://user:password@host/shop, mysql://… or sqlite:shop.db
         url: String,
         /// The table whose rows become documents
         #[arg(long)]
@@ -41,7 +41,7 @@ pub enum Command {
     },
     /// Test the configuration against its databases, and show a sample document of each index
     Check(Format),
-    /// Show and add what the database needs: a change table and triggers
+    /// Show and add what the database needs: a publication and a slot, or triggers
     Setup {
         #[command(flatten)]
         consent: Consent,
@@ -76,6 +76,11 @@ pub enum Command {
     },
     /// Show each index's state, documents, backlog, lag and last error
     Status(Format),
+    /// Print the row changes of a source's indexed tables as they come, one JSON object a line
+    Changes {
+        /// The source
+        source: String,
+    },
     /// Find documents
     Search(Search),
     /// Print every document of an index, one JSON object a line

@@ -16,6 +16,7 @@
 //! ```
 
 mod build;
+mod changes;
 mod check;
 mod config;
 mod data_dir;
@@ -32,9 +33,15 @@ mod source;
 mod tls;
 mod value;
 
+pub use changes::{Changes, Difference, RowChange};
 pub use check::{CheckReport, IndexCheck, Problem, check};
 pub use config::{Config, ConfigError, starter};
 pub use data_dir::DataDir;
 pub use error::Error;
 pub use service::{IndexState, IndexStatus, Parked, Service, StartOptions};
 pub use setup::Script;
+
+/// This crate's locks guard no invariant that a panic of their holder could break half-way.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

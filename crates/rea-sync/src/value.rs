@@ -68,6 +68,18 @@ pub(crate) fn write_json(json: &mut Vec<u8>, value: impl Serialize) {
     serde_json::to_writer(json, &value).expect("plain values can be written to a vector");
 }
 
+/// Writes JSON text on one line, with its numbers as they are spelled. `None` if it is not JSON.
+pub(crate) fn write_json_text(json: &mut Vec<u8>, text: &str) -> Option<()> {
+    serde_json::from_str::<serde::de::IgnoredAny>(text).ok()?;
+    let (mut is_in_string, mut is_escaped) = (false, false);
+    json.extend(text.bytes().filter(|byte| {
+        is_in_string ^= *byte == b'"' && !is_escaped;
+        is_escaped = *byte == b'\\' && !is_escaped;
+        is_in_string || !byte.is_ascii_whitespace()
+    }));
+    Some(())
+}
+
 /// The primary key as text. The parts of a composite one are joined by `:`, with `:` and `\` escaped.
 pub(crate) fn id_of(key: &[Value]) -> String {
     let mut id = String::new();

@@ -1,5 +1,6 @@
 //! The commands, a file for each group.
 
+mod changes;
 mod check;
 mod demo;
 mod init;
@@ -18,6 +19,7 @@ pub async fn run(Arguments { config: path, command }: Arguments) -> Outcome {
     match command {
         Command::Demo => demo::demo().await,
         Command::Init { url, table, force } => init::init(&path, &url, &table, force).await,
+        Command::Changes { source } => changes::changes(&config()?, &source).await,
         Command::Check(format) => check::check(config(), format).await,
         Command::Setup { consent, keep_journal_mode } => {
             let scripts = Script::setup(&config()?, keep_journal_mode).await?;
@@ -28,7 +30,7 @@ pub async fn run(Arguments { config: path, command }: Arguments) -> Outcome {
             setup::apply(
                 &scripts,
                 consent,
-                "holds nothing of rea's; its journal mode and the data_dir are as they were",
+                "holds nothing of rea's; the data_dir, the indexes and any journal mode are as they were",
             )
             .await
         }

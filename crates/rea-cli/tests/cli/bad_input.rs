@@ -76,7 +76,7 @@ fn a_wrong_setting_is_named_and_its_secret_is_not() {
     let cases: &[(&str, &[&str])] = &[
         ("", &["no source is defined"]),
         ("lisen = 'x'", &["rea.toml:1:", "did you mean `listen`"]),
-        ("[source.db]\nurl = 'postgres://me:hunter2@db/shop'", &["rea.toml:2:", "`sqlite:`"]),
+        ("[source.db]\nurl = 'oracle://me:hunter2@db/shop'", &["rea.toml:2:", "`sqlite:`"]),
         ("[source.db]\nurl = 'postgres://me:hunter2@db/shop", &["rea.toml:2:", "not valid TOML"]),
         ("[source.db]\nurl = 'sqlite:${REA_TEST_UNSET}'", &["REA_TEST_UNSET is not set"]),
         ("listen = '7878'\n[source.db]\nurl = 'sqlite:a'", &["127.0.0.1:7878"]),

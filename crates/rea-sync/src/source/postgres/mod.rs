@@ -1,11 +1,103 @@
-//! PostgreSQL, followed by logical replication.
+//! PostgreSQL, followed by logical replication: a publication names the tables, and a slot keeps
+//! the log until rea has stored what it says.
+
+mod connection;
+mod expression;
+mod feed;
+mod form;
+mod inspect;
+mod pgoutput;
+mod query;
+mod reader;
+mod schema;
+mod setup;
+mod slot;
+mod visibility;
+mod walsender;
 
 use std::sync::Arc;
 
-use super::Source;
+use async_trait::async_trait;
+
+use super::{Feed, Following, IndexAccess, Position, Source, server};
 use crate::config::Servers;
 use crate::error::{Error, Result};
+use crate::plan::{Catalog, Plan, Watched};
+use connection::Connection;
+use reader::{Pool, Reader};
+use schema::Schema;
+use visibility::Visibility;
 
-pub(super) async fn connect(_servers: &Servers, _deployment: &str) -> Result<Arc<dyn Source>> {
-    Err(Error::Invalid("this version does not read PostgreSQL".into()))
+struct Postgres {
+    database: Arc<Database>,
+}
+
+/// What the feed and the readers share.
+struct Database {
+    servers: Servers,
+    /// To the primary.
+    admin: Connection,
+    pool: Pool,
+    schema: Schema,
+    visibility: Visibility,
+}
+
+pub(super) async fn connect(servers: &Servers, deployment: &str) -> Result<Arc<dyn Source>> {
+    let admin = Connection::open(&servers.primary).await?;
+    let schema = Schema::read(&admin, deployment).await?;
+    // A load must see what is committed now, as the feed may say nothing of it.
+    let visibility = Visibility::from(schema.server.flushed_lsn);
+    let (servers, pool) = (servers.clone(), Pool::default());
+    Ok(Arc::new(Postgres {
+        database: Arc::new(Database { servers, admin, pool, schema, visibility }),
+    }))
+}
+
+#[async_trait]
+impl Source for Postgres {
+    fn catalog(&self) -> &Catalog {
+        &self.database.schema.catalog
+    }
+
+    async fn open_index(&self, plan: Arc<Plan>) -> Result<IndexAccess> {
+        expression::check(&plan.root, &self.database).await?;
+        let reader = Arc::new(Reader::new(&self.database, &plan));
+        server::open_index(&reader, &plan, self.database.schema.footing(&plan)).await
+    }
+
+    fn obstacles(&self, watched: &Watched) -> Vec<Error> {
+        let schema = &self.database.schema;
+        let mut found = inspect::obstacles(schema, watched);
+        found.extend(setup::lacking(schema, watched));
+        found.into_iter().map(Error::Blocked).collect()
+    }
+
+    fn advice(&self) -> Vec<String> {
+        let Servers { primary, replica } = &self.database.servers;
+        let addresses = [primary].into_iter().chain(replica).filter_map(|address| address.advice());
+        addresses.chain(inspect::advice(&self.database.schema)).collect()
+    }
+
+    fn setup_script(&self, watched: &Watched, _: bool) -> Result<Vec<String>> {
+        match inspect::obstacles(&self.database.schema, watched).into_iter().next() {
+            Some(obstacle) => Err(Error::Blocked(obstacle)),
+            None => setup::setup(&self.database.schema, watched).map_err(Error::Blocked),
+        }
+    }
+
+    fn teardown_script(&self) -> Result<Vec<String>> {
+        setup::teardown(&self.database.schema).map_err(Error::Blocked)
+    }
+
+    async fn apply(&self, script: Vec<String>) -> Result<()> {
+        setup::apply(&self.database.servers.primary, &script).await
+    }
+
+    async fn follow(&self, watched: &Watched, saved: Option<Position>) -> Result<Following> {
+        feed::follow(self.database.clone(), watched, saved).await
+    }
+
+    async fn tail(&self, watched: &Watched) -> Result<Box<dyn Feed>> {
+        feed::tail(self.database.clone(), watched).await
+    }
 }

@@ -1,0 +1,260 @@
+//! Runs one index's queries, on the replica if there is one.
+
+use std::ops::Range;
+use std::pin::pin;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use futures::TryStreamExt;
+use postgres_protocol::escape::{escape_identifier, escape_literal};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_postgres::{SimpleQueryMessage, SimpleQueryRow};
+
+use super::Database;
+use super::connection::{Connection, PATIENCE, explain, within};
+use super::query::{Query, aliased};
+use super::visibility::{Commits, Snapshot};
+use crate::build::Row;
+use crate::error::{Error, Result};
+use crate::lock;
+use crate::plan::{Plan, Side};
+use crate::source::server::{Paging, Problem, Select, Server, Visit};
+use crate::source::tokens::operand;
+use crate::value::{Value, Values};
+
+const MAX_CONNECTIONS: usize = 12;
+/// Long enough to read a large table that lacks an index.
+const QUERY_PATIENCE: Duration = Duration::from_secs(600);
+const VISIBLE_WITHIN: Duration = Duration::from_secs(5);
+const MAX_COUNTED_ROWS: u32 = 1_000_000;
+
+pub(super) struct Pool {
+    idle: Mutex<Vec<Connection>>,
+    room: Arc<Semaphore>,
+}
+
+impl Default for Pool {
+    fn default() -> Self {
+        Self { idle: Mutex::default(), room: Arc::new(Semaphore::new(MAX_CONNECTIONS)) }
+    }
+}
+
+pub(super) struct Lease {
+    connection: Connection,
+    _room: OwnedSemaphorePermit,
+}
+
+pub(super) struct Reader {
+    database: Arc<Database>,
+    /// Gives how far a replica has replayed, and then begins and gives the snapshot.
+    begin: String,
+}
+
+impl Reader {
+    pub fn new(database: &Arc<Database>, plan: &Plan) -> Self {
+        let tables = plan.used.keys().map(|table| &*database.schema.table(table).sql_name);
+        // The locks come before the snapshot: to an older one, a table that was rewritten looks empty.
+        let begin = format!(
+            "BEGIN; SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() - '0/0' END; COMMIT; \
+             BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; LOCK {} IN ACCESS SHARE MODE; \
+             SELECT pg_current_snapshot(), pg_postmaster_start_time()",
+            Vec::from_iter(tables).join(", ")
+        );
+        Self { database: database.clone(), begin }
+    }
+
+    async fn lease(&self) -> Result<Lease> {
+        let Database { pool, servers, schema, .. } = &*self.database;
+        let _room = pool.room.clone().acquire_owned().await.expect("it is never closed");
+        let mut idle = std::iter::from_fn(|| lock(&pool.idle).pop());
+        if let Some(connection) = idle.find(|connection| !connection.client.is_closed()) {
+            return Ok(Lease { connection, _room });
+        }
+        let connection = Connection::open(servers.reading()).await?;
+        let found = connection.texts("SELECT system_identifier FROM pg_control_system()").await?;
+        if found[0].get(0) != Some(&schema.server.system.to_string())
+            || connection.address.database != servers.primary.database
+        {
+            return Err(self.no_replica());
+        }
+        Ok(Lease { connection, _room })
+    }
+
+    fn no_replica(&self) -> Error {
+        match &self.database.servers {
+            crate::config::Servers { primary, replica: Some(replica) } => Error::Blocked(format!(
+                "{replica} is no streaming replica of {primary}; correct `read_url`"
+            )),
+            servers => Error::Transient(format!("PostgreSQL at {} has restarted", servers.primary)),
+        }
+    }
+
+    /// Begins a transaction, and returns whether it sees these commits.
+    async fn begin(&self, connection: &Connection, commits: &Commits) -> Result<bool> {
+        let found = connection.texts(&self.begin).await?;
+        if let Some(replayed) = found[0].get(0) {
+            return Ok(replayed.parse().is_ok_and(|replayed: u64| replayed >= commits.lsn));
+        }
+        let is_primary = found[1].get(1) == Some(&self.database.schema.server.started);
+        let snapshot = found[1].get(0).and_then(Snapshot::parse).filter(|_| is_primary);
+        let snapshot = snapshot.ok_or_else(|| self.no_replica())?;
+        self.database.visibility.forget_shown(&snapshot);
+        Ok(commits.xids.iter().all(|xid| snapshot.shows(*xid)))
+    }
+
+    /// The types of a query's columns.
+    async fn describe(&self, table: &str, sql: &str) -> Result<Vec<u32>> {
+        let admin = &self.database.admin;
+        match within(PATIENCE, &admin.address, admin.client.prepare(sql)).await? {
+            Ok(prepared) => {
+                Ok(prepared.columns().iter().map(|column| column.type_().oid()).collect())
+            }
+            Err(error) => Err(match error.as_db_error() {
+                Some(said)
+                    if said.code().code().starts_with("42") && said.code().code() != "42501" =>
+                {
+                    Error::Invalid(format!(
+                        "table `{table}` cannot be read as defined: {}; correct its joins and `order_by`",
+                        said.message()
+                    ))
+                }
+                _ => explain(&admin.address, &error),
+            }),
+        }
+    }
+}
+
+#[async_trait]
+impl Server for Reader {
+    type Query = Query;
+    type Snapshot = Lease;
+
+    async fn compile(&self, select: Select<'_>) -> Result<Query> {
+        let (schema, mut types) = (&self.database.schema, Vec::new());
+        if let Some(node) = select.node.filter(|node| !node.computed.is_empty()) {
+            let computed = Vec::from_iter(node.computed.iter().map(|(_, sql)| operand(&sql.text)));
+            let sql = format!(
+                "SELECT {} FROM {}",
+                computed.join(", "),
+                aliased(schema.table(select.table))
+            );
+            let oids = self.describe(select.table, &sql).await?;
+            types.extend(oids.into_iter().map(|oid| schema.resolve(oid, -1).0));
+        }
+        let query = Query::new(schema, &select, types);
+        self.describe(select.table, &query.sql(&[], None)).await?;
+        Ok(query)
+    }
+
+    async fn snapshot(&self) -> Result<Lease> {
+        let (commits, lease) = (self.database.visibility.pending(), self.lease().await?);
+        let began = Instant::now();
+        while !self.begin(&lease.connection, &commits).await? {
+            lease.connection.texts("ROLLBACK").await?;
+            if began.elapsed() > VISIBLE_WITHIN {
+                return Err(Error::Transient(format!(
+                    "a commit is not yet visible at {}, as a replica is behind or a synchronous \
+                     standby does not answer; waiting for it",
+                    lease.connection.address
+                )));
+            }
+            tokio::time::sleep(began.elapsed() / 4).await;
+        }
+        Ok(lease)
+    }
+
+    async fn run(
+        &self,
+        Lease { connection, .. }: &mut Lease,
+        query: &Query,
+        wanted: &[(usize, Values)],
+        paging: Option<Paging<'_>>,
+        visit: Visit<'_>,
+    ) -> Result<(), Problem> {
+        let problem = |error: tokio_postgres::Error| match error.as_db_error() {
+            Some(said) if is_the_datas_fault(said.code().code()) => {
+                Problem::Data(said.message().into())
+            }
+            _ => Problem::Failed(explain(&connection.address, &error)),
+        };
+        let read = async {
+            let sql = query.sql(wanted, paging);
+            let mut messages =
+                pin!(connection.client.simple_query_raw(&sql).await.map_err(problem)?);
+            while let Some(message) = messages.try_next().await.map_err(problem)? {
+                if let SimpleQueryMessage::Row(row) = &message {
+                    let tag =
+                        row.get(0).and_then(|tag| tag.parse().ok()).expect("tags are numbers");
+                    visit(&Found { row, tag, query }).map_err(Problem::Data)?;
+                }
+            }
+            Ok(())
+        };
+        within(QUERY_PATIENCE, &connection.address, read).await?
+    }
+
+    async fn release(&self, Lease { connection, _room }: Lease) {
+        if connection.texts("ROLLBACK").await.is_ok() {
+            lock(&self.database.pool.idle).push(connection);
+        }
+    }
+
+    fn key_value(&self, table: &str, column: &str, part: &str) -> Option<Value> {
+        self.database.schema.table(table).column(column).of_type.key_value(part)
+    }
+
+    /// A large table is left to the planner's estimate.
+    async fn count(&self, table: &str) -> Result<u64> {
+        let (name, lease) = (&self.database.schema.table(table).sql_name, self.snapshot().await?);
+        let sql = format!(
+            "SELECT CASE WHEN counted < {MAX_COUNTED_ROWS} THEN counted ELSE greatest(counted, reltuples::int8) END \
+             FROM pg_class, (SELECT count(*) FROM (SELECT FROM {name} LIMIT {MAX_COUNTED_ROWS}) r) c (counted) \
+             WHERE oid = {}::regclass",
+            escape_literal(name)
+        );
+        let found = lease.connection.texts(&sql).await?;
+        self.release(lease).await;
+        Ok(found.first().and_then(|row| row.get(0)?.parse().ok()).unwrap_or(0))
+    }
+
+    fn missing_index(&self, Side { table, columns }: &Side) -> Option<String> {
+        let table = self.database.schema.table(table);
+        let names = Vec::from_iter(columns.iter().map(|column| escape_identifier(column)));
+        let concurrently = if table.kind == "p" { "" } else { " CONCURRENTLY" };
+        (!table.indexed.iter().any(|first| columns.contains(first))).then(|| {
+            format!("CREATE INDEX{concurrently} ON {} ({})", table.sql_name, names.join(", "))
+        })
+    }
+}
+
+/// By the SQLSTATE's class: a bad value, a value too large, a domain's check, or a function's own error.
+fn is_the_datas_fault(code: &str) -> bool {
+    ["21", "22", "23", "2F", "38", "39", "54", "P0"].iter().any(|class| code.starts_with(class))
+}
+
+struct Found<'a> {
+    row: &'a SimpleQueryRow,
+    tag: usize,
+    query: &'a Query,
+}
+
+impl Found<'_> {
+    fn text(&self, output: usize) -> Result<Option<&str>, &'static str> {
+        self.row.try_get(1 + output).map_err(|_| "is not valid UTF-8")
+    }
+}
+
+impl Row for Found<'_> {
+    fn tag(&self) -> usize {
+        self.tag
+    }
+
+    fn values(&self, range: Range<usize>) -> Result<Values, String> {
+        range.map(|nth| Ok(self.query.values[nth].value(self.text(nth)?)?)).collect()
+    }
+
+    fn write_field(&self, nth: usize, json: &mut Vec<u8>) -> Result<(), String> {
+        Ok(self.query.fields[nth].write(self.text(self.query.values.len() + nth)?, json)?)
+    }
+}
