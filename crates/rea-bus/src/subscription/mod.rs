@@ -8,6 +8,7 @@ mod blocking;
 mod buffer;
 mod builder;
 mod conclude;
+mod conflate;
 mod dead_letter;
 mod erased;
 mod future;

@@ -1,17 +1,18 @@
 //! Routing's side of a subscription: which of a segment's events it takes, and in what form.
-//! Filters, payloads' `Clone` and the merge function run here, under no lock.
+//! Filters and payloads' `Clone` run here, under no lock.
 
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::Failure;
+use super::conflate::newest_per_key;
 use super::mailbox::{Entry, Merge, Outbox};
 use super::subscriber::{Launch, State, Subscriber};
-use super::{Discard, Failure};
 use crate::event::{EventRef, Headers, Key, Payload, find_by_index};
 use crate::lane::Segment;
 use crate::pool::TaskRef;
 use crate::publish::Receipt;
-use crate::sync::{MutexGuard, shielded, survive};
+use crate::sync::{MutexGuard, shielded};
 
 /// The events of a segment that go no further.
 #[derive(Default)]
@@ -20,6 +21,8 @@ struct Refused {
     uncopyable: usize,
     /// Where the gate counts by key, the keys of both.
     keys: Vec<Option<Key>>,
+    /// These were never copied. Their room is held by the events that replaced them.
+    replaced: usize,
 }
 
 impl<T: Payload> Subscriber<T> {
@@ -75,26 +78,30 @@ impl<T: Payload> Subscriber<T> {
         let may_be_special =
             self.may_need_copies(&segment.routed.batch.headers) || !receipts.is_empty();
         let is_plain = doomed.is_empty()
-            && !may_replace
             && !(may_be_special && segment.events().zip(segment.indexes()).any(is_special));
 
         let mut state = self.state.lock();
         if segment.len() > 0
             && is_plain
+            && !may_replace
             && self.rules.borrows
             && state.mailbox.can_borrow(segment.len(), &self.rules)
         {
             state.mailbox.receive_segment(segment);
         } else if segment.len() > 0 {
             drop(state);
-            let entries = self.copy_out(&segment, receipts, &doomed, &mut refused);
+            let entries = if may_replace && is_plain && !self.looks_at_replaced() {
+                Self::copy_newest(&segment, &mut refused)
+            } else {
+                self.copy_out(&segment, receipts, &doomed, &mut refused)
+            };
             state = self.state.lock();
             merges = state.mailbox.receive_copies(entries, &self.rules, &mut outbox);
         }
         let counts = &mut state.mailbox.counts;
         counts.filtered += refused.filtered as u64;
-        counts.accepted += refused.uncopyable as u64;
-        counts.discarded += refused.uncopyable as u64;
+        counts.accepted += (refused.uncopyable + refused.replaced) as u64;
+        counts.discarded += (refused.uncopyable + refused.replaced) as u64;
         if let unpaid @ 1.. = offered.count_before(state.paid_from) {
             self.rules.gate.adjust(-(unpaid as isize), &mut outbox.wakers);
         }
@@ -113,23 +120,6 @@ impl<T: Payload> Subscriber<T> {
     ) {
         let state = self.merge(state, merges, outbox);
         self.settle(self.enforce_capacity(state, outbox), outbox, ready);
-    }
-
-    /// Carries out `merges`, with the lock released meanwhile.
-    pub(super) fn merge<'a>(
-        &'a self,
-        state: MutexGuard<'a, State<T>>,
-        mut merges: Vec<Merge<T>>,
-        outbox: &mut Outbox<T>,
-    ) -> MutexGuard<'a, State<T>> {
-        if merges.is_empty() {
-            return state;
-        }
-        drop(state);
-        merges.iter_mut().for_each(|merge| self.fold(merge));
-        let mut state = self.state.lock();
-        state.mailbox.merged(merges, &self.rules, outbox);
-        state
     }
 
     #[inline]
@@ -173,6 +163,22 @@ impl<T: Payload> Subscriber<T> {
         segment.with_only(picked)
     }
 
+    fn copy_newest(segment: &Segment<T>, refused: &mut Refused) -> Vec<Entry<T>> {
+        let (newest, counts) = newest_per_key(segment);
+        let mut entries = Vec::with_capacity(newest.len());
+        for (event, count) in newest.events().zip(counts) {
+            if let Some(mut entry) = Entry::copy(event) {
+                entry.ticket.credits = count;
+                refused.replaced += count - 1;
+                entries.push(entry);
+            } else {
+                refused.uncopyable += count;
+                refused.keys.extend(std::iter::repeat_n(event.key(), count));
+            }
+        }
+        entries
+    }
+
     fn copy_out(
         &self,
         segment: &Segment<T>,
@@ -198,31 +204,5 @@ impl<T: Payload> Subscriber<T> {
             }
         }
         entries
-    }
-
-    /// Leaves one entry that stands for all: the newest event, the highest priority, every receipt.
-    fn fold(&self, Merge { kept, newer, .. }: &mut Merge<T>) {
-        let merge = self.callbacks().and_then(|callbacks| callbacks.merge.as_ref());
-        for Entry { mut event, mut ticket } in newer.drain(..) {
-            event.header.priority = event.priority().max(kept.event.priority());
-            let unmerged = match merge
-                .map(|merge| shielded(|| merge(kept.event.payload(), event.payload())))
-            {
-                Some(Ok(merged)) => Some(std::mem::replace(&mut event.payload, merged)),
-                Some(Err(panic)) => {
-                    let cause = format_args!("the merge function panicked: {panic}");
-                    kept.ticket.doomed = Some(Box::new(Failure::permanent(cause)));
-                    None
-                }
-                None => None,
-            };
-            kept.ticket.credits += ticket.credits;
-            kept.ticket.receipts.append(&mut ticket.receipts);
-            let inherited = kept.ticket.doomed.take().filter(|_| merge.is_some());
-            kept.ticket.doomed = ticket.doomed.or(inherited);
-            let older = std::mem::replace(&mut kept.event, event);
-            self.tell_hook(older.borrowed(), Discard::Replaced);
-            survive(|| drop((older, unmerged)));
-        }
     }
 }

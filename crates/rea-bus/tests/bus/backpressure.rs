@@ -167,6 +167,41 @@ fn latest_per_key_is_exact_for_events_that_are_not_routed_yet() {
 }
 
 #[test]
+fn an_event_that_is_replaced_within_its_batch_is_never_cloned() {
+    struct Counted(u32, Seen<u32>);
+
+    impl Clone for Counted {
+        fn clone(&self) -> Self {
+            self.1.push(self.0);
+            assert_ne!(self.0, 7, "as planned");
+            Self(self.0, self.1.clone())
+        }
+    }
+
+    let (bus, routing, cloned) = (Bus::new(), Gate::new(), Seen::new());
+    let hold = routing.clone();
+    let builder =
+        bus.subscribe::<Counted>("t").buffer(3, Overflow::LatestPerKey).filter(move |_| {
+            hold.pass();
+            true
+        });
+    let mut stream = builder.stream().unwrap();
+    let fits = |n: u32| bus.event("t", Counted(n, cloned.clone())).key(n % 3).try_publish().is_ok();
+    assert!(fits(0));
+    routing.await_arrivals(1);
+    assert!((1..9).all(fits));
+    routing.open();
+    idle(&bus);
+    assert_eq!(cloned.now(), [7, 8, 6, 0]);
+    let waiting = std::iter::from_fn(|| Some(stream.try_recv().ok()?.payload().0));
+    assert_eq!(Vec::from_iter(waiting), [6, 8]);
+    assert_eq!(stream.subscription().stats().counts.discarded, 7);
+    let has_room =
+        |key: &u32| bus.event("t", Counted(0, Seen::new())).key(*key).try_publish().is_ok();
+    assert_eq!((10..20).filter(has_room).count(), 3);
+}
+
+#[test]
 fn merging_combines_payloads_and_keeps_the_higher_priority() {
     let bus = Bus::new();
     let builder = bus

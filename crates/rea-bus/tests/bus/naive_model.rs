@@ -84,7 +84,7 @@ fn subscribe(
     bus: &Bus,
     (capacity, policy): (usize, Overflow),
     is_filtered: bool,
-    discarded: Seen<u32>,
+    hooked: Option<Seen<u32>>,
 ) -> EventStream<u32> {
     let mut builder = bus.subscribe::<u32>("t").buffer(capacity, policy);
     if is_filtered {
@@ -96,7 +96,10 @@ fn subscribe(
             passes(*event.payload())
         });
     }
-    builder.on_discard(move |event, _| discarded.push(*event.payload())).stream().unwrap()
+    if let Some(hooked) = hooked {
+        builder = builder.on_discard(move |event, _| hooked.push(*event.payload()));
+    }
+    builder.stream().unwrap()
 }
 
 fn sorted(mut numbers: Vec<u32>) -> Vec<u32> {
@@ -105,11 +108,12 @@ fn sorted(mut numbers: Vec<u32>) -> Vec<u32> {
 }
 
 fn run(seed: u64, policy: Overflow) {
-    let (mut random, bus, discarded) = (Rng::with_seed(seed), Bus::new(), Seen::new());
+    let (mut random, bus) = (Rng::with_seed(seed), Bus::new());
+    let hooked = random.bool().then(Seen::new);
     let (capacity, is_filtered) = ([1, 5, 30, 400][random.usize(..4)], random.bool());
     let keys = [37, 450][random.usize(..2)];
     let mut naive = Naive { capacity, keys, ..Naive::default() };
-    let mut stream = subscribe(&bus, (capacity, policy), is_filtered, discarded.clone());
+    let mut stream = subscribe(&bus, (capacity, policy), is_filtered, hooked.clone());
     let mut numbers = 0_u32..;
     for step in 0..60 {
         let at = format!("seed {seed}, {policy:?}, step {step}");
@@ -151,12 +155,15 @@ fn run(seed: u64, policy: Overflow) {
         let stats = stream.subscription().stats();
         assert_accounted(stats.counts);
         assert_eq!(stats.counts.queued, naive.queue.len() as u64, "{at}");
+        assert_eq!(stats.counts.discarded, naive.discarded.len() as u64, "{at}");
         assert_eq!(stats.overflowed, naive.has_failed, "{at}");
     }
     let letters = stream.subscription().dead_letters();
     let dead = letters.iter().map(|letter| *letter.event::<u32>().unwrap().payload());
     assert_eq!(sorted(dead.collect()), naive.dead, "seed {seed}, {policy:?}");
-    assert_eq!(sorted(discarded.now()), sorted(naive.discarded), "seed {seed}, {policy:?}");
+    if let Some(hooked) = hooked {
+        assert_eq!(sorted(hooked.now()), sorted(naive.discarded), "seed {seed}, {policy:?}");
+    }
 }
 
 #[test]

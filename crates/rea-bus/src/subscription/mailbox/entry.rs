@@ -17,7 +17,7 @@ pub(in crate::subscription) struct Entry<T> {
 pub(in crate::subscription) struct Ticket {
     pub attempts: u32,
     /// How many publishes it stands for at the gate: several after merging.
-    pub credits: u32,
+    pub credits: usize,
     /// No policy turns it away: it was let in while borrowed, or is a replay that was asked for.
     pub has_room: bool,
     pub is_replay: bool,

@@ -205,7 +205,7 @@ impl<T: Payload> Mailbox<T> {
         if entry.ticket.is_replay {
             self.backlog(rules).replays -= 1;
         }
-        rules.release(entry.event.key(), entry.ticket.credits as usize, &mut outbox.wakers);
+        rules.release(entry.event.key(), entry.ticket.credits, &mut outbox.wakers);
     }
 
     fn count_discarded(&mut self, queued_events: usize) {
