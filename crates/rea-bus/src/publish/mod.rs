@@ -1,6 +1,7 @@
 //! Publishing: one attempt to enter the lane, and the ways of waiting to repeat it.
 
 mod error;
+mod receipt;
 mod tracked;
 
 use std::convert::identity;
@@ -13,8 +14,8 @@ use crate::event::{EventId, Key, Options, Overrides, Payload, TraceContext};
 use crate::lane::{Lane, Waiter};
 use crate::wait::block_until;
 pub use error::{PublishError, Refusal};
+pub(crate) use receipt::{Owed, Receipt};
 pub use tracked::{Delivery, Tracked};
-pub(crate) use tracked::{Owed, Receipt};
 
 /// An event about to be published. [`Bus::event`](crate::Bus::event) makes one.
 ///

@@ -2,17 +2,16 @@
 
 use std::pin::Pin;
 use std::sync::{Arc, Weak};
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use smallvec::{SmallVec, smallvec};
-
+use super::receipt::{Receipt, Tally};
 use crate::bus::Core;
-use crate::context::{self, Caller};
-use crate::deadlock::{Need, Wait};
+use crate::context;
+use crate::deadlock::Wait;
 use crate::event::Key;
 use crate::sync::Mutex;
-use crate::wait::{block_on, block_until, wake_all};
+use crate::wait::{block_on, block_until};
 
 /// Resolves when every subscription that accepted the event has an outcome for it.
 ///
@@ -36,9 +35,11 @@ use crate::wait::{block_on, block_until, wake_all};
 /// ```
 #[must_use = "await it, or publish without tracking"]
 pub struct Tracked {
-    /// Dropped first, so that the list of waits never holds the last of `tracking`, and its waker.
+    /// Dropped first, so that the list of waits never holds the last of `tally`, and its waker.
     wait: Option<Box<Wait>>,
-    tracking: Arc<Tracking>,
+    tally: Arc<Mutex<Tally>>,
+    core: Weak<Core>,
+    key: Option<Key>,
 }
 
 /// What became of a tracked event.
@@ -67,41 +68,11 @@ impl Delivery {
     }
 }
 
-struct Tracking {
-    core: Weak<Core>,
-    key: Option<Key>,
-    tally: Mutex<Tally>,
-}
-
-#[derive(Default)]
-struct Tally {
-    /// For each receipt, the subscription that has it, until it is closed. The first is routing's,
-    /// which is closed only when all others have been split off.
-    holders: SmallVec<[Option<u64>; 2]>,
-    open_receipts: usize,
-    delivery: Delivery,
-    waker: Option<Waker>,
-    /// A handler waits, and must learn for whom once the event is routed.
-    wakes_when_routed: bool,
-}
-
-/// One outcome still owed. Dropped without one, it counts as a loss: never as a success.
-pub(crate) struct Receipt {
-    tracking: Arc<Tracking>,
-    /// Its place among the holders, until it is closed.
-    place: Option<u32>,
-}
-
-/// A receipt as seen by someone who waits for it.
-pub(crate) struct Owed(Arc<Tracking>, usize);
-
 impl Tracked {
     /// The receipt is routing's own; it splits one off for each subscription.
     pub(super) fn new(core: Weak<Core>, key: Option<Key>) -> (Self, Receipt) {
-        let holders = smallvec![Some(Caller::ROUTING)];
-        let tally = Mutex::new(Tally { holders, open_receipts: 1, ..Tally::default() });
-        let tracking = Arc::new(Tracking { core, key, tally });
-        (Self { wait: None, tracking: tracking.clone() }, Receipt { tracking, place: Some(0) })
+        let (tally, receipt) = Tally::open();
+        (Self { wait: None, tally, core, key }, receipt)
     }
 
     /// Waits on this thread.
@@ -115,18 +86,6 @@ impl Tracked {
         self.wait = None;
         delivery
     }
-
-    /// The outcomes still owed. There are none until routing has said by whom.
-    fn needs(&self) -> Vec<Need> {
-        let holders = &self.tracking.tally.lock().holders;
-        if holders[0].is_some() {
-            return Vec::new();
-        }
-        let need = |(place, holder): (usize, &Option<u64>)| {
-            Some(Need::OutcomeFrom((*holder)?, Owed(self.tracking.clone(), place)))
-        };
-        holders.iter().enumerate().filter_map(need).collect()
-    }
 }
 
 impl Future for Tracked {
@@ -136,81 +95,21 @@ impl Future for Tracked {
         let (mut waker, is_in_handler) = (Some(cx.waker().clone()), context::current().is_some());
         let mut wait = self.wait.take();
         wait.iter_mut().for_each(|wait| wait.lift());
-        {
-            let mut tally = self.tracking.tally.lock();
-            if tally.open_receipts == 0 {
-                return Poll::Ready(tally.delivery.clone());
-            }
-            std::mem::swap(&mut tally.waker, &mut waker);
-            tally.wakes_when_routed = is_in_handler;
-        }
-        if is_in_handler {
-            let mut wait =
-                wait.unwrap_or_else(|| Box::new(Wait::new(|| self.tracking.core.upgrade())));
-            if wait.is_hopeless(self.needs(), cx) {
-                let so_far = self.tracking.tally.lock().delivery.clone();
+        let polled = self.tally.lock().poll(&mut waker, is_in_handler);
+        if polled.is_pending() && is_in_handler {
+            let mut wait = wait.unwrap_or_else(|| Box::new(Wait::new(|| self.core.upgrade())));
+            if wait.is_hopeless(Tally::needs(&self.tally, self.key.as_ref()), cx) {
+                let so_far = self.tally.lock().delivery();
                 return Poll::Ready(Delivery { would_deadlock: true, ..so_far });
             }
             self.wait = Some(wait);
         }
-        Poll::Pending
+        polled
     }
 }
 
 impl std::fmt::Debug for Tracked {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Tracked").finish_non_exhaustive()
-    }
-}
-
-impl Owed {
-    pub(crate) fn is_open(&self) -> bool {
-        self.0.tally.lock().holders[self.1].is_some()
-    }
-
-    pub(crate) fn key(&self) -> Option<&Key> {
-        self.0.key.as_ref()
-    }
-}
-
-impl Receipt {
-    /// Another receipt for the same event, for that subscription.
-    pub(crate) fn split(&self, holder: u64) -> Self {
-        let mut tally = self.tracking.tally.lock();
-        let place = Some(tally.holders.len() as u32);
-        tally.holders.push(Some(holder));
-        tally.open_receipts += 1;
-        Self { tracking: self.tracking.clone(), place }
-    }
-
-    /// Closes a receipt that stands for no outcome.
-    pub(crate) fn routed(mut self) {
-        self.close(|_| {});
-    }
-
-    pub(crate) fn handled(mut self) {
-        self.close(|delivery| delivery.handled += 1);
-    }
-
-    pub(crate) fn dead_lettered(mut self, subscription: &str, cause: &str) {
-        self.close(|delivery| delivery.dead_lettered.push((subscription.into(), cause.into())));
-    }
-
-    fn close(&mut self, record: impl FnOnce(&mut Delivery)) {
-        let Some(place) = self.place.take() else { return };
-        let mut tally = self.tracking.tally.lock();
-        record(&mut tally.delivery);
-        tally.holders[place as usize] = None;
-        tally.open_receipts -= 1;
-        let has_news = tally.open_receipts == 0 || place == 0 && tally.wakes_when_routed;
-        let waker = tally.waker.take_if(|_| has_news);
-        drop(tally);
-        wake_all(waker);
-    }
-}
-
-impl Drop for Receipt {
-    fn drop(&mut self) {
-        self.close(|delivery| delivery.discarded += 1);
     }
 }

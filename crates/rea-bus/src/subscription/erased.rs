@@ -134,7 +134,7 @@ impl<T: Payload> AnySubscriber for Subscriber<T> {
             }
             Need::EndOf(_) => (true, None),
             Need::OutcomeFrom(_, owed) => {
-                (self.flushing.load(Acquire) == 0 && owed.is_open(), owed.key())
+                (self.flushing.load(Acquire) == 0 && owed.is_open(), owed.key.as_ref())
             }
         };
         let threads = match (&self.launch, &self.own_pool) {

@@ -90,11 +90,15 @@ impl<T: Payload> Subscriber<T> {
             state.mailbox.receive_segment(segment);
         } else if segment.len() > 0 {
             drop(state);
-            let entries = if may_replace && is_plain && !self.looks_at_replaced() {
+            let mut entries = if may_replace && is_plain && !self.looks_at_replaced() {
                 Self::copy_newest(&segment, &mut refused)
             } else {
                 self.copy_out(&segment, receipts, &doomed, &mut refused)
             };
+            if self.rules.conflates() && !may_replace {
+                // This spares the queue a search for each key.
+                entries.iter_mut().for_each(|entry| entry.ticket.has_room = true);
+            }
             state = self.state.lock();
             merges = state.mailbox.receive_copies(entries, &self.rules, &mut outbox);
         }

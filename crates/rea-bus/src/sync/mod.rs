@@ -2,7 +2,7 @@
 //! shuttle's, so that `models` can run the real code under many schedules.
 //!
 //! Locks are taken in this order only: the list of waits, a subscription's state, the table of
-//! lanes, a lane's routes or intake, a gate, a clock, the pool.
+//! lanes, a lane's routes or intake, a gate, a clock, the pool, a tracked event's tally.
 //! No user code runs under any of them, and that includes wakers and payloads' `Clone` and `Drop`.
 
 use std::any::Any;

@@ -18,7 +18,7 @@ pub(in crate::subscription) struct Ticket {
     pub attempts: u32,
     /// How many publishes it stands for at the gate: several after merging.
     pub credits: usize,
-    /// No policy turns it away: it was let in while borrowed, or is a replay that was asked for.
+    /// No policy applies to it: it was found to need none, or is a replay that was asked for.
     pub has_room: bool,
     pub is_replay: bool,
     pub receipts: SmallVec<[Receipt; 1]>,
