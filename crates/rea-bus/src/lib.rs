@@ -35,7 +35,8 @@
 //! - **Bounded memory.** Buffers, dead letters, route caches and samples all have limits. An
 //!   [`Overflow`] policy says what gives way, and a [`Buffer`] has the same without a bus.
 //! - **No deadlock.** Handlers may publish, subscribe and unsubscribe. A wait that could never end
-//!   fails with [`Refusal::WouldDeadlock`], and no user code runs under a lock.
+//!   fails with [`Refusal::WouldDeadlock`] or [`Delivery::would_deadlock`], and no user code runs
+//!   under a lock.
 //! - **A good guest.** No runtime is needed, an idle bus never wakes up, no thread outlives
 //!   shutdown, and there is no `unsafe`.
 //!
