@@ -39,7 +39,7 @@ pub enum Command {
         #[arg(long)]
         force: bool,
     },
-    /// Test the configuration against its databases, and show a sample document of each index
+    /// Test the configuration against its databases and engines, and show a sample document of each index
     Check(Format),
     /// Show and add what the database needs: a publication and a slot, or triggers
     Setup {
@@ -56,7 +56,8 @@ pub enum Command {
         /// Stop when caught up, and serve nothing
         #[arg(long)]
         once: bool,
-        /// Delete documents whose rows are gone with no logged delete, however many they are
+        /// Delete documents whose rows are gone with no logged delete, however many they are; and
+        /// go on with an engine's index though its database has another address
         #[arg(long)]
         force: bool,
         /// With --once, print the report as JSON
@@ -88,6 +89,39 @@ pub enum Command {
         /// The index
         index: String,
     },
+    /// List, replay or drop the documents that could not be built or written
+    #[command(subcommand)]
+    Dead(Dead),
+}
+
+#[derive(Subcommand)]
+pub enum Dead {
+    /// Show each parked document's index, id and reason
+    List {
+        #[command(flatten)]
+        selection: DeadSelection,
+        /// Show at most this many
+        #[arg(long)]
+        limit: Option<usize>,
+        /// Begin after this id
+        #[arg(long, value_name = "ID", requires = "index")]
+        after: Option<String>,
+    },
+    /// Read and write parked documents again, and return when that is done
+    Replay(DeadSelection),
+    /// Forget parked documents; the index keeps what it holds under their ids
+    Drop(DeadSelection),
+}
+
+#[derive(Args)]
+pub struct DeadSelection {
+    /// The index; all if none is named
+    pub index: Option<String>,
+    /// The documents; all if none is named
+    #[arg(value_name = "ID", allow_negative_numbers = true)]
+    pub ids: Vec<String>,
+    #[command(flatten)]
+    pub format: Format,
 }
 
 #[derive(Args, Clone, Copy)]

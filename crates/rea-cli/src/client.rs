@@ -7,7 +7,9 @@ use rea_sync::Config;
 use reqwest::{Method, StatusCode};
 use serde::de::DeserializeOwned;
 
-use crate::http::{self, ErrorBody, StatusBody, WaitBody, WaitRequest};
+use crate::http::{
+    self, Affected, ErrorBody, ParkedPage, Selection, StatusBody, WaitBody, WaitRequest,
+};
 use crate::output::{Exit, Failure, Outcome, failed};
 
 /// How long a service that is still starting is waited for.
@@ -16,6 +18,7 @@ const ASK_AGAIN: Duration = Duration::from_millis(20);
 /// For an answer that needs no waiting; a service that is opening a large index answers late.
 const PATIENCE: Duration = Duration::from_secs(60);
 
+#[derive(Clone)]
 pub struct Client<'a> {
     config: &'a Config,
     http: reqwest::Client,
@@ -45,6 +48,32 @@ impl<'a> Client<'a> {
             None => request.json(&body),
         })
         .await
+    }
+
+    pub async fn parked(
+        &self,
+        index: &str,
+        after: Option<&str>,
+        limit: u32,
+    ) -> Outcome<ParkedPage> {
+        let path = format!("indexes/{index}/dead?limit={limit}");
+        self.call(Method::GET, &path, |request| {
+            request.query(&[("after", after)]).timeout(PATIENCE)
+        })
+        .await
+    }
+
+    /// Replays or drops parked documents, and returns how many.
+    pub async fn change_parked(
+        &self,
+        index: &str,
+        verb: &str,
+        selection: &Selection,
+    ) -> Outcome<u64> {
+        let path = format!("indexes/{index}/dead/{verb}");
+        let answer =
+            self.call(Method::POST, &path, |request| request.json(selection).timeout(PATIENCE));
+        answer.await.map(|Affected { count }| count)
     }
 
     async fn call<T: DeserializeOwned>(
@@ -78,6 +107,7 @@ impl<'a> Client<'a> {
         let (status, bytes) = (response.status(), response.bytes().await.unwrap_or_default());
         serde_json::from_slice(&bytes).map_err(|_| match serde_json::from_slice::<ErrorBody>(&bytes) {
             Ok(body) if status == StatusCode::BAD_REQUEST => Failure::Said(Exit::Usage, body.error),
+            Ok(body) if status == StatusCode::NOT_FOUND => failed(format!("the running service answers: {}; restart it", body.error)),
             Ok(body) if status.is_server_error() => failed(body.error),
             _ => failed("another program, or a rea with another data_dir, answers at the `listen` address; correct rea.toml"),
         })

@@ -1,4 +1,4 @@
-//! Trying a configuration against its databases, without changing anything.
+//! Trying a configuration against its databases and engines, without changing anything.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use crate::config::{Config, IndexConfig};
 use crate::error::{Error, Result};
 use crate::plan::Plan;
-use crate::sink::Document;
+use crate::sink::{Document, Field, engine};
 use crate::source::{self, IndexAccess, Source};
 use crate::value::id_of;
 
@@ -44,16 +44,19 @@ pub struct IndexCheck {
     pub sample: Option<Document>,
 }
 
-/// Connects to each source, checks each definition and the setup, and builds a sample document.
+/// Connects to each source and sink, checks each definition and the setup, and builds a sample document.
 pub async fn check(config: &Config) -> CheckReport {
     let mut report = CheckReport::default();
     for source in config.used_sources() {
         let Some(connection) = report.note(source::connect(source, &config.name).await) else {
+            for index in config.indexes_of(source) {
+                report.note(check_sink(config, index, &[]).await);
+            }
             continue;
         };
         report.advice.extend(connection.advice());
         for index in config.indexes_of(source) {
-            let outcome = report.check_index(&*connection, index).await;
+            let outcome = report.check_index(config, &*connection, index).await;
             report.note(outcome);
         }
     }
@@ -72,18 +75,30 @@ impl CheckReport {
         outcome.ok()
     }
 
-    async fn check_index(&mut self, source: &dyn Source, index: &IndexConfig) -> Result<()> {
+    async fn check_index(
+        &mut self,
+        config: &Config,
+        source: &dyn Source,
+        index: &IndexConfig,
+    ) -> Result<()> {
         let plan = Arc::new(Plan::new(index, source.catalog())?);
         for obstacle in source.obstacles(&Plan::watched([&*plan])) {
             self.note::<()>(Err(obstacle));
         }
+        let of_sink = self.note(check_sink(config, index, &Field::all_of(&plan.root)).await);
         let access = source.open_index(plan).await?;
-        let mut advice = access.advice.clone();
+        let mut advice = [access.advice.clone(), of_sink.unwrap_or_default()].concat();
         let sample = sample(&access, &mut advice).await?;
         self.advice.extend(advice.iter().map(|advice| format!("index `{}`: {advice}", index.name)));
         self.indexes.push(IndexCheck { name: index.name.clone(), sample });
         Ok(())
     }
+}
+
+/// Returns advice.
+async fn check_sink(config: &Config, index: &IndexConfig, fields: &[Field]) -> Result<Vec<String>> {
+    let Some(placement) = &index.placement else { return Ok(Vec::new()) };
+    Ok(engine::connect(config, index, placement)?.check(fields).await?)
 }
 
 async fn sample(access: &IndexAccess, advice: &mut Vec<String>) -> Result<Option<Document>> {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use crate::config::Config;
 use crate::error::{Error, Result};
-use crate::sink::IndexReader;
 use crate::sink::embedded::EmbeddedReader;
+use crate::sink::{IndexReader, engine};
 
 /// A `data_dir` that this process alone may write. The lock ends with the process, however that ends.
 #[derive(Debug)]
@@ -45,7 +45,10 @@ impl DataDir {
 
     /// Opens an index for reading. This needs no lock, and works whether or not the service runs.
     pub fn read_index(config: &Config, index: &str) -> Result<Arc<dyn IndexReader>> {
-        config.require_index(index)?;
+        let definition = config.index(index)?;
+        if let Some(placement) = &definition.placement {
+            return Ok(engine::connect(config, definition, placement)?.reader());
+        }
         match EmbeddedReader::open(&index_folder(&config.data_dir, index))? {
             Some(reader) => Ok(Arc::new(reader)),
             None => Err(Error::Blocked(format!(

@@ -19,6 +19,21 @@ pub enum Error {
     Transient(String),
 }
 
+impl Error {
+    pub(crate) fn needs_a_person(&self) -> bool {
+        !matches!(self, Self::Transient(_))
+    }
+
+    /// A sink's refusal blocks an index only where a wait can have it looked at afresh. Elsewhere it
+    /// would outlast its cause by a backoff.
+    pub(crate) fn from_opening(error: SinkError) -> Self {
+        match error {
+            SinkError::Refused(message) => Self::Blocked(message),
+            other => other.into(),
+        }
+    }
+}
+
 /// The result of an operation of the service.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -43,7 +58,7 @@ impl From<SinkError> for Error {
     fn from(error: SinkError) -> Self {
         match error {
             SinkError::BadQuery(message) => Self::Invalid(message),
-            SinkError::Unavailable(message) => Self::Transient(message),
+            other => Self::Transient(other.to_string()),
         }
     }
 }

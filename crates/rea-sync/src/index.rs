@@ -1,6 +1,7 @@
 //! One index of a running service: what its stages share, and how it is doing.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use rea_bus::Retry;
@@ -10,6 +11,7 @@ use crate::config::IndexConfig;
 use crate::error::{Error, Result};
 use crate::journal::Topics;
 use crate::sink::{IndexReader, Sink};
+use crate::source::Barriers;
 
 /// An outage is never a reason to give up on a change.
 pub(crate) const RETRY: Retry =
@@ -21,12 +23,21 @@ pub(crate) struct Index {
     pub sink: Arc<dyn Sink>,
     pub reader: Arc<dyn IndexReader>,
     pub health: watch::Sender<Health>,
+    /// Passed once the sink has been looked at, and any load that this calls for is in the log; or
+    /// once `health` says why that needs a person.
+    pub probes: Barriers,
+    /// Counts the times that work already done, or logged, was replaced by a load with a later origin.
+    pub setbacks: AtomicU64,
+    /// What the sink last said, for when it does not answer.
+    pub last_count: AtomicU64,
+    is_open: AtomicBool,
 }
 
 /// The parts that can fail, each on its own.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Stage {
     Start,
+    Sink,
     Sweep,
     Select,
     Resolve,
@@ -56,11 +67,26 @@ impl Health {
     }
 
     pub fn needs_a_person(&self) -> bool {
-        matches!(self.problem(), Some(Error::Invalid(_) | Error::Blocked(_)))
+        self.problem().is_some_and(Error::needs_a_person)
     }
 }
 
 impl Index {
+    pub fn new(config: &IndexConfig, sink: Arc<dyn Sink>, reader: Arc<dyn IndexReader>) -> Self {
+        let (health, probes, setbacks, last_count, is_open) = Default::default();
+        let (topics, config) = (Topics::of(&config.name), config.clone());
+        Self { config, topics, sink, reader, health, probes, setbacks, last_count, is_open }
+    }
+
+    /// Whether its sink has a session, so that the log holds all the work that it needs.
+    pub fn is_open(&self) -> bool {
+        self.is_open.load(SeqCst)
+    }
+
+    pub fn set_open(&self, is_open: bool) {
+        self.is_open.store(is_open, SeqCst);
+    }
+
     pub fn name(&self) -> &str {
         &self.config.name
     }

@@ -38,7 +38,7 @@ pub use check::{CheckReport, IndexCheck, Problem, check};
 pub use config::{Config, ConfigError, starter};
 pub use data_dir::DataDir;
 pub use error::Error;
-pub use service::{IndexState, IndexStatus, Parked, Service, StartOptions};
+pub use service::{IndexState, IndexStatus, Parked, ParkedDocuments, Service, StartOptions};
 pub use setup::Script;
 
 /// This crate's locks guard no invariant that a panic of their holder could break half-way.

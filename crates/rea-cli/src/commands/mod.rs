@@ -2,6 +2,7 @@
 
 mod changes;
 mod check;
+mod dead;
 mod demo;
 mod init;
 mod read;
@@ -43,6 +44,7 @@ pub async fn run(Arguments { config: path, command }: Arguments) -> Outcome {
         }
         Command::Status(format) => status::status(&config()?, format).await,
         Command::Search(search) => read::search(&config()?, search).await,
+        Command::Dead(command) => dead::dead(&config()?, command).await,
         Command::Dump { index } => read::dump(&config()?, &index).await,
     }
 }

@@ -38,8 +38,12 @@ pub(super) fn report_wait(waited: &WaitBody, format: Format) -> Outcome {
         Ok(()) | Err(Failure::ReaderLeft) => {}
         Err(failure) => return Err(failure),
     }
+    require_caught_up(waited).map(|()| by_parked(&waited.indexes))
+}
+
+pub(super) fn require_caught_up(waited: &WaitBody) -> Outcome<()> {
     if waited.caught_up {
-        return Ok(by_parked(&waited.indexes));
+        return Ok(());
     }
     let stuck = waited
         .indexes

@@ -1,6 +1,7 @@
 //! The HTTP API: where it listens, and how commands find it.
 
 mod access;
+mod parked;
 mod routes;
 
 use std::io::{ErrorKind, Write};
@@ -13,6 +14,7 @@ use tokio::net::TcpListener;
 
 use crate::output::{Outcome, failed};
 use access::Access;
+pub use parked::{Affected, MAX_PARKED_PAGE, ParkedPage, Selection, parked_page};
 pub use routes::{DEFAULT_HITS, ErrorBody, StatusBody, WaitBody, WaitRequest, wait};
 
 /// Bound, and so holding callers in line, while the service starts.

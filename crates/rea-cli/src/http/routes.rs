@@ -11,11 +11,13 @@ use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use rea_sync::sink::{Document, Hits, IndexReader, Page};
+use rea_sync::sink::{Document, Hits, Page};
 use rea_sync::{Error, IndexState, IndexStatus, Service};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::access::{Access, require_local_host, require_token};
+use super::parked;
 
 pub const DEFAULT_HITS: usize = 10;
 
@@ -23,7 +25,7 @@ pub const DEFAULT_HITS: usize = 10;
 const PAGE_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
     img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
-type Shared = State<Arc<Service>>;
+pub(super) type Shared = State<Arc<Service>>;
 
 pub(super) fn router(service: Arc<Service>, access: Access) -> Router {
     let file = |kind: &'static str, text: &'static str| {
@@ -34,6 +36,9 @@ pub(super) fn router(service: Arc<Service>, access: Access) -> Router {
     Router::new()
         .route("/indexes/{index}/search", get(search))
         .route("/indexes/{index}/docs/{*id}", get(document))
+        .route("/indexes/{index}/dead", get(parked::list))
+        .route("/indexes/{index}/dead/replay", post(parked::replay))
+        .route("/indexes/{index}/dead/drop", post(parked::forget))
         .route("/status", get(status))
         .route("/wait", post(wait_route))
         .fallback(async || {
@@ -79,8 +84,24 @@ impl<E: Into<Error>> From<E> for Refusal {
     }
 }
 
-fn reader(service: &Service, index: &str) -> Result<Arc<dyn IndexReader>, Refusal> {
-    service.reader(index).map_err(|error| Refusal(StatusCode::NOT_FOUND, error.to_string()))
+pub(super) fn no_such_index(error: Error) -> Refusal {
+    Refusal(StatusCode::NOT_FOUND, error.to_string())
+}
+
+pub(super) fn bad_query(rejection: QueryRejection) -> Refusal {
+    Refusal(StatusCode::BAD_REQUEST, rejection.body_text())
+}
+
+/// An empty body stands for the default. `form` shows what any other should look like.
+pub(super) fn optional_body<T: DeserializeOwned + Default>(
+    body: &[u8],
+    form: &str,
+) -> Result<T, Error> {
+    if body.trim_ascii().is_empty() {
+        return Ok(T::default());
+    }
+    serde_json::from_slice(body)
+        .map_err(|error| Error::Invalid(format!("the body must be empty, or like {form}: {error}")))
 }
 
 #[derive(Deserialize)]
@@ -98,16 +119,16 @@ async fn search(
     Path(index): Path<String>,
     request: Result<Query<SearchRequest>, QueryRejection>,
 ) -> Result<Json<Hits>, Refusal> {
-    let Query(request) = request.map_err(|rejection| Error::Invalid(rejection.body_text()))?;
+    let Query(request) = request.map_err(bad_query)?;
     let page = Page { offset: request.offset, limit: request.limit.unwrap_or(DEFAULT_HITS) };
-    Ok(Json(reader(&service, &index)?.search(&request.q, page).await?))
+    Ok(Json(service.reader(&index).map_err(no_such_index)?.search(&request.q, page).await?))
 }
 
 async fn document(
     State(service): Shared,
     Path((index, id)): Path<(String, String)>,
 ) -> Result<Json<Document>, Refusal> {
-    let found = reader(&service, &index)?.get(&id).await?;
+    let found = service.reader(&index).map_err(no_such_index)?.get(&id).await?;
     found.map(Json).ok_or_else(|| {
         Refusal(StatusCode::NOT_FOUND, format!("index `{index}` has no document {id:?}"))
     })
@@ -163,15 +184,7 @@ async fn wait_route(
     State(service): Shared,
     body: Bytes,
 ) -> Result<(StatusCode, Json<WaitBody>), Refusal> {
-    let request = if body.trim_ascii().is_empty() {
-        Ok(WaitRequest::default())
-    } else {
-        serde_json::from_slice(&body)
-    };
-    let form = r#"{"indexes": ["NAME"], "timeout": SECONDS}"#;
-    let request = request.map_err(|error| {
-        Error::Invalid(format!("the body must be empty, or like {form}: {error}"))
-    })?;
+    let request = optional_body(&body, r#"{"indexes": ["NAME"], "timeout": SECONDS}"#)?;
     let body = wait(&service, &request).await?;
     let code = match (body.caught_up, body.timed_out) {
         (true, _) => StatusCode::OK,

@@ -6,18 +6,18 @@
 mod assembly;
 mod chunks;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use rea_bus::{Bus, Event, Key, Overflow, Subscription, Tracked};
 use rea_log::{Commit, Destination, Record};
-use tokio::sync::watch;
 
 use crate::error::{Error, Result};
 use crate::index::{Index, RETRY, Stage};
 use crate::journal::Journal;
-use crate::sink::{Rejected, Session, Write};
+use crate::sink::{Rejected, Session, SinkError, Write};
 pub(crate) use assembly::{Assembly, Layout, Part, Row};
 pub(crate) use chunks::{ChunkReader, Chunked};
 
@@ -26,8 +26,6 @@ const BATCHES_AT_ONCE: usize = 2;
 const IDS_IN_FLIGHT: usize = (BATCHES_AT_ONCE + 1) * BATCH_IDS;
 /// A commit of the sink has a large fixed cost, which a load spreads over this long.
 const BULK_LINGER: Duration = Duration::from_secs(3);
-/// How soon writes that the sink lost are made again.
-const REPEAT_AFTER: Duration = Duration::from_secs(1);
 
 #[async_trait]
 pub(crate) trait Builder: Send + Sync {
@@ -41,6 +39,15 @@ pub(crate) trait Builder: Send + Sync {
 pub(crate) struct Built {
     pub writes: Vec<Write>,
     pub failed: Vec<Rejected>,
+}
+
+/// How far a batch has got.
+#[derive(Default)]
+struct Progress {
+    /// Its first ids, this many, are written or parked, but for `unwritten`.
+    reached: usize,
+    unwritten: HashSet<String>,
+    parked: Vec<Rejected>,
 }
 
 /// The event's key is the document's id.
@@ -67,7 +74,7 @@ impl Building {
                 .map(String::from)
                 .collect();
             let this = this.clone();
-            async move { this.index.report(Stage::Build, this.write(ids).await) }
+            async move { this.write(&ids).await }
         };
         // The buffer holds both relays' fill, so a load never keeps a live id out of it.
         let capacity = 2 * IDS_IN_FLIGHT;
@@ -79,25 +86,14 @@ impl Building {
         Ok(builder.handle_batch_async(BATCH_IDS, Duration::ZERO, write)?)
     }
 
-    /// Feeds the index's ids from the log to the bus until `ending`, and keeps what is done by then.
-    pub async fn run(&self, bus: &Bus, ending: &watch::Sender<bool>) {
-        let ended = || async { drop(ending.subscribe().wait_for(|ending| *ending).await) };
-        // What the sink had accepted may be lost with its session, and is all still in the log.
-        while let Err(error) = self.relay_in_one_session(bus, ended).await {
-            let _ = self.index.report::<()>(Stage::Commit, Err(error));
-            if tokio::time::timeout(REPEAT_AFTER, ended()).await.is_ok() {
-                return;
-            }
-        }
-    }
-
-    async fn relay_in_one_session<F: Future<Output = ()>>(
+    /// Feeds the index's ids from the log to the bus until `ended`, and keeps what is done by then.
+    pub async fn relay<F: Future<Output = ()>>(
         &self,
         bus: &Bus,
+        session: &Arc<dyn Session>,
         ended: impl Fn() -> F,
     ) -> Result<()> {
         let (log, topics) = (&self.journal.log, &self.index.topics);
-        let session = &self.index.sink.session().await?;
         let live = Relay { building: self, bus, session, priority: 1, linger: Duration::ZERO };
         let bulk = Relay { priority: 0, linger: BULK_LINGER, ..live };
         tokio::try_join!(
@@ -107,26 +103,73 @@ impl Building {
         .map(drop)
     }
 
-    async fn write(&self, ids: Vec<String>) -> Result<()> {
+    /// A verdict for each id, so that the bus retries only those that an overloaded sink left out.
+    async fn write(&self, ids: &[String]) -> Result<Vec<Result<()>>> {
+        let mut progress = Progress::default();
+        let outcome = self.write_in_order(ids, &mut progress).await;
+        let Progress { reached, unwritten, parked } = progress;
+        let is_done = |place: usize| place < reached && !unwritten.contains(&ids[place]);
+        let done = (0..reached).filter(|place| is_done(*place)).map(|place| &ids[place]);
+        if let Err(error) = self.update_parked(done, parked).await {
+            return self.index.report(Stage::Build, Err(error));
+        }
+        let outcome = self.index.report(Stage::Build, outcome);
+        Ok((0..ids.len())
+            .map(|place| if is_done(place) { Ok(()) } else { outcome.clone() })
+            .collect())
+    }
+
+    async fn write_in_order(&self, ids: &[String], progress: &mut Progress) -> Result<()> {
         let session = self.index.sink.session().await?;
-        let (mut rest, mut parked) = (&ids[..], Vec::new());
-        while !rest.is_empty() {
+        while progress.reached < ids.len() {
+            let rest = &ids[progress.reached..];
+            let Built { writes, failed } = self.build(rest, session.preferred_bytes()).await?;
+            let count = writes.len() + failed.len();
+            let written = if writes.is_empty() {
+                Ok(Vec::new())
+            } else {
+                session.clone().write(writes).await
+            };
+            let (rejected, outcome) = match written {
+                Ok(rejected) => (rejected, Ok(())),
+                Err(SinkError::Partial { cause, unwritten, rejected }) => {
+                    progress.unwritten.extend(unwritten);
+                    (rejected, Err(Error::Transient(cause)))
+                }
+                Err(error) => return Err(error.into()),
+            };
+            progress.reached += count;
+            progress.parked.extend(failed.into_iter().chain(rejected));
+            outcome?;
+        }
+        Ok(())
+    }
+
+    /// The first few of `ids`: at least one, and `enough_bytes` if there are as many.
+    async fn build(&self, ids: &[String], enough_bytes: usize) -> Result<Built> {
+        let (mut all, mut bytes) = (Built { writes: Vec::new(), failed: Vec::new() }, 0);
+        while let rest @ [_, ..] = &ids[all.writes.len() + all.failed.len()..] {
             let Built { writes, failed } = self.builder.build(rest).await?;
-            rest = &rest[writes.len() + failed.len()..];
-            parked.extend(failed);
-            if !writes.is_empty() {
-                parked.extend(session.clone().write(writes).await?);
+            bytes += writes.iter().map(Write::request_bytes).sum::<usize>();
+            all.writes.extend(writes);
+            all.failed.extend(failed);
+            if bytes >= enough_bytes {
+                break;
             }
         }
-        self.update_parked(&ids, parked).await
+        Ok(all)
     }
 
     /// Parks what failed and clears what did not. The sink keeps a parked document's last version.
-    async fn update_parked(&self, ids: &[String], parked: Vec<Rejected>) -> Result<()> {
+    async fn update_parked(
+        &self,
+        ids: impl Iterator<Item = &String>,
+        parked: Vec<Rejected>,
+    ) -> Result<()> {
         let (log, space) = (&self.journal.log, &self.index.topics.parked);
         let mut commit = Commit::default();
         if !log.list(space, None, 1).await?.is_empty() {
-            ids.iter().for_each(|id| commit.remove(space, id));
+            ids.for_each(|id| commit.remove(space, id));
         }
         if let Some(Rejected { id, reason }) = parked.first() {
             let others = if parked.len() > 1 {

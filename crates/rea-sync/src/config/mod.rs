@@ -3,6 +3,7 @@
 mod location;
 mod read;
 mod section;
+mod sinks;
 mod sources;
 mod starter;
 
@@ -15,6 +16,7 @@ use serde::Serialize;
 
 use crate::error::{Error, suggest};
 pub(crate) use location::{Address, Location, Servers};
+pub(crate) use sinks::{Credentials, EngineKind, Placement, SinkConfig};
 pub use starter::starter;
 
 /// A whole configuration. Its settings are checked; its tables and columns are not yet.
@@ -44,6 +46,9 @@ pub(crate) struct IndexConfig {
     pub name: String,
     pub source: String,
     pub root: NodeConfig,
+    /// `None` for the embedded index. A change of it shows in the sink's identity.
+    #[serde(skip)]
+    pub placement: Option<Placement>,
 }
 
 /// One table's part in a document.
@@ -135,13 +140,14 @@ impl Config {
 
     /// Fails, with a suggestion, unless the file defines this index.
     pub fn require_index(&self, name: &str) -> Result<(), Error> {
-        if self.index_names().any(|known| known == name) {
-            return Ok(());
-        }
-        Err(Error::Invalid(format!(
-            "there is no index `{name}`; {}",
-            suggest(name, self.index_names())
-        )))
+        self.index(name).map(drop)
+    }
+
+    pub(crate) fn index(&self, name: &str) -> Result<&IndexConfig, Error> {
+        self.indexes.iter().find(|index| index.name == name).ok_or_else(|| {
+            let fix = suggest(name, self.index_names());
+            Error::Invalid(format!("there is no index `{name}`; {fix}"))
+        })
     }
 
     /// The sources that some index is built from.

@@ -7,6 +7,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use toml::de::DeTable;
 
 use super::section::{File, Section};
+use super::sinks::{SinkConfig, placement, sinks};
 use super::sources::sources;
 use super::{Config, ConfigError, IndexConfig, NodeConfig, RelationConfig, SourceConfig, Text};
 use crate::error::suggest;
@@ -28,14 +29,17 @@ pub(super) fn config(text: &str, path: &Path) -> Result<Config> {
         place.error(format!("this is not valid TOML: {}", error.message()))
     })?;
     let top = Section::top(&file, table.get_ref());
-    top.allow_only(&["name", "listen", "behind_tls_proxy", "data_dir", "source", "index"])?;
+    top.allow_only(&["name", "listen", "behind_tls_proxy", "data_dir", "source", "sink", "index"])?;
     let folder = path.parent().unwrap_or(Path::new(""));
     let setting = |key| top.text(key)?.map(expand).transpose();
 
     let sources = sources(&top, folder)?;
+    let sinks = sinks(&top, folder)?;
     let indexes = named(&top, "index")?;
-    let indexes =
-        indexes.iter().map(|section| index(section, &sources)).collect::<Result<Vec<_>>>()?;
+    let indexes = indexes
+        .iter()
+        .map(|section| index(section, &sources, &sinks, folder))
+        .collect::<Result<Vec<_>>>()?;
     if indexes.is_empty() {
         return Err(top
             .name
@@ -116,22 +120,36 @@ fn listen(address: Option<Text>, is_behind_tls_proxy: bool) -> Result<SocketAddr
     Ok(found)
 }
 
-fn index(section: &Section<'_>, sources: &[SourceConfig]) -> Result<IndexConfig> {
-    section.allow_only(&[&NODE_SETTINGS[..], &["source"]].concat())?;
+fn index(
+    section: &Section<'_>,
+    sources: &[SourceConfig],
+    sinks: &[SinkConfig],
+    folder: &Path,
+) -> Result<IndexConfig> {
+    section.allow_only(&[&NODE_SETTINGS[..], &["source", "sink", "mapping"]].concat())?;
     let source = match (section.text("source")?, sources) {
         (_, []) => {
             return Err(section.name.error("no source is defined; add [source.NAME] with a line such as url = \"sqlite:shop.db\""));
         }
         (None, [only]) => only.name.clone(),
         (None, [first, ..]) => section.required_text("source", &first.name)?.text,
-        (Some(name), _) => {
-            let mut known = sources.iter().map(|source| source.name.as_str());
-            let fix = suggest(&name.text, known.clone());
-            let unknown = || name.error(format!("there is no source `{}`; {fix}", name.text));
-            known.find(|known| known.eq_ignore_ascii_case(&name.text)).ok_or_else(unknown)?.into()
-        }
+        (Some(name), _) => one_of(sources, |source| &source.name, "source", &name)?.name.clone(),
     };
-    Ok(IndexConfig { name: section.name.text.clone(), source, root: node(section, 0)? })
+    let (name, root) = (section.name.text.clone(), node(section, 0)?);
+    Ok(IndexConfig { name, source, root, placement: placement(section, sinks, folder)? })
+}
+
+/// The source or sink that `name` refers to.
+pub(super) fn one_of<'a, T>(
+    known: &'a [T],
+    name_of: fn(&T) -> &String,
+    kind: &str,
+    name: &Text,
+) -> Result<&'a T> {
+    known.iter().find(|known| name_of(known).eq_ignore_ascii_case(&name.text)).ok_or_else(|| {
+        let fix = suggest(&name.text, known.iter().map(|known| name_of(known).as_str()));
+        name.error(format!("there is no {kind} `{}`; {fix}", name.text))
+    })
 }
 
 fn node(section: &Section<'_>, depth: usize) -> Result<NodeConfig> {

@@ -1,4 +1,9 @@
-//! Deciding, when a pipeline starts, which indexes must be compared with their tables afresh.
+//! Deciding which indexes must be compared with their tables afresh.
+//!
+//! A pipeline's start notes that a load is owed, without asking the sink. The index's own task turns
+//! that into work, once the sink answers.
+
+use std::sync::atomic::Ordering::SeqCst;
 
 use rea_log::Commit;
 use serde::{Deserialize, Serialize};
@@ -11,14 +16,30 @@ use crate::plan::Plan;
 use crate::resolve::{Task, append_tasks};
 
 /// What an index was last built from. Stored in the log.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct Followed {
     definition: Vec<u8>,
     plan: Vec<u8>,
     footing: Vec<u8>,
-    sink: String,
+    /// The identity of the copy in the sink, once that has answered.
+    sink: Option<String>,
     /// False once its source has gone on without it.
     has_every_change: bool,
+    owed: Option<Owed>,
+}
+
+/// A load that is not yet among the index's tasks.
+#[derive(Serialize, Deserialize)]
+struct Owed {
+    reason: String,
+    /// An edited definition is the user's own word that documents should go.
+    was_edited: bool,
+}
+
+impl Followed {
+    fn owe(&mut self, reason: impl Into<String>) -> &mut Owed {
+        self.owed.get_or_insert_with(|| Owed { reason: reason.into(), was_edited: false })
+    }
 }
 
 /// Indexes that are no longer in the file keep their data, and miss changes from now on.
@@ -52,42 +73,74 @@ pub(super) async fn resume(
     is_continuous: bool,
     commit: &mut Commit,
 ) -> Result<()> {
-    let now = Followed {
+    let before = journal.get::<Followed>(FOLLOWED, index.name()).await?;
+    let mut now = Followed {
         definition: encode(&index.config),
         plan: encode(plan),
         footing,
-        sink: index.sink.identity(),
+        sink: None,
         has_every_change: true,
+        owed: None,
     };
-    let before = journal.get::<Followed>(FOLLOWED, index.name()).await?;
-    let mut tasks = Vec::new();
-    if before.as_ref() != Some(&now) || !is_continuous {
-        if before
-            .as_ref()
-            .is_none_or(|before| (&before.plan, &before.footing) != (&now.plan, &now.footing))
-        {
-            // They name the old plan's joins and the old columns' values, and the load does all that they would have.
-            index.topics.tasks().into_iter().for_each(|topic| commit.clear(topic));
-        }
-        tasks.push(Task::LOAD);
-        if index.reader.count().await? > 0 {
-            // An edited definition is the user's own word that documents should go.
-            let was_edited =
-                before.as_ref().is_some_and(|before| before.definition != now.definition);
-            tasks.push(if was_edited { Task::SWEEP } else { Task::AUDIT });
-        }
-        let reason = match &before {
-            None => "it is new",
-            Some(before) if before.definition != now.definition => "its definition has changed",
-            Some(before) if before.sink != now.sink => "its files were lost",
-            Some(_) => "the database's schema has changed, or changes may have been missed",
-        };
-        tracing::info!("index `{}`: loading every document, as {reason}", index.name());
-        commit.put(FOLLOWED, index.name(), encode(&now));
+    let has_new_plan = before
+        .as_ref()
+        .is_none_or(|before| (&before.plan, &before.footing) != (&now.plan, &now.footing));
+    if has_new_plan {
+        // They name the old plan's joins and the old columns' values, and the load does all that they would have.
+        index.topics.tasks().into_iter().for_each(|topic| commit.clear(topic));
+        index.setbacks.fetch_add(1, SeqCst);
     }
+    if let Some(before) = before {
+        (now.sink, now.owed) = (before.sink, before.owed);
+        if before.definition != now.definition {
+            now.owe("its definition has changed").was_edited = true;
+        } else if has_new_plan || !before.has_every_change || !is_continuous {
+            now.owe("the database's schema has changed, or changes may have been missed");
+        }
+    } else {
+        now.owe("it is new");
+    }
+    commit.put(FOLLOWED, index.name(), encode(&now));
     if journal.log.count(&index.topics.parked).await? > 0 {
-        tasks.push(Task::UNPARK);
+        append_tasks(commit, &index.topics.loads.pending, journal.new_origin(), &[Task::UNPARK]);
     }
-    append_tasks(commit, &index.topics.loads.pending, journal.new_origin(), &tasks);
     Ok(())
+}
+
+/// What `resume` stored.
+async fn stored(journal: &Journal, index: &Index) -> Result<Followed> {
+    let missing = || journal.log.damaged(format!("it lacks index `{}`", index.name())).into();
+    journal.get(FOLLOWED, index.name()).await?.ok_or_else(missing)
+}
+
+/// The identity of the copy that was last written.
+pub(super) async fn known_copy(journal: &Journal, index: &Index) -> Result<Option<String>> {
+    Ok(stored(journal, index).await?.sink)
+}
+
+pub(super) async fn note_lost(journal: &Journal, index: &Index, cause: String) -> Result<()> {
+    let (mut followed, mut commit) = (stored(journal, index).await?, Commit::default());
+    tracing::warn!("index `{}`: {cause}", index.name());
+    followed.owe("the sink no longer holds what was written");
+    commit.put(FOLLOWED, index.name(), encode(&followed));
+    Ok(journal.log.commit(commit).await?)
+}
+
+/// For when the sink has a session, and before anything is written in that.
+pub(super) async fn begin_owed_load(journal: &Journal, index: &Index) -> Result<()> {
+    let (mut followed, identity) = (stored(journal, index).await?, index.sink.identity());
+    if followed.sink.replace(identity.clone()) != Some(identity) {
+        followed.owe("it was lost or replaced in its sink, or its mapping has changed");
+    }
+    let Some(Owed { reason, was_edited }) = followed.owed.take() else { return Ok(()) };
+    let mut tasks = vec![Task::LOAD];
+    if index.reader.count().await? > 0 {
+        tasks.push(if was_edited { Task::SWEEP } else { Task::AUDIT });
+    }
+    tracing::info!("index `{}`: loading every document, as {reason}", index.name());
+    index.setbacks.fetch_add(1, SeqCst);
+    let mut commit = Commit::default();
+    commit.put(FOLLOWED, index.name(), encode(&followed));
+    append_tasks(&mut commit, &index.topics.loads.pending, journal.new_origin(), &tasks);
+    Ok(journal.log.commit(commit).await?)
 }

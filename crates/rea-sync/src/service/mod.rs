@@ -1,10 +1,13 @@
 //! The running service: one pipeline for each source, all on one bus and one log.
 
 mod followed;
+mod parked;
 mod pipeline;
 mod status;
+mod writing;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use futures::future::try_join_all;
@@ -14,13 +17,15 @@ use tokio::task::JoinSet;
 
 use crate::config::{Config, IndexConfig};
 use crate::data_dir::DataDir;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::index::{Health, Index};
-use crate::journal::{Journal, Topics};
+use crate::journal::Journal;
 use crate::sink::IndexReader;
 use crate::sink::embedded::EmbeddedSink;
+use crate::sink::engine::{self, EngineSink};
+pub use parked::{Parked, ParkedDocuments};
 use pipeline::Pipeline;
-pub use status::{IndexState, IndexStatus, Parked};
+pub use status::{IndexState, IndexStatus};
 
 /// By then every pipeline has stopped, so there is nothing left to drain.
 const BUS_SHUTDOWN: Duration = Duration::from_secs(1);
@@ -28,7 +33,8 @@ const BUS_SHUTDOWN: Duration = Duration::from_secs(1);
 /// How to start a [`Service`].
 #[derive(Debug, Clone, Copy, Default)]
 pub struct StartOptions {
-    /// Lets this start delete much of an index though no logged deletes stand behind that.
+    /// Lets this start delete much of an index though no logged deletes stand behind that,
+    /// and go on with an engine's index that was filled from a database at another address.
     pub force: bool,
 }
 
@@ -54,7 +60,7 @@ impl Service {
         let indexes = config
             .indexes
             .iter()
-            .map(|index| open_index(index, &data_dir))
+            .map(|index| open_index(config, index, &data_dir))
             .collect::<Result<Vec<_>>>()?;
         let (bus, stopping) = (Bus::new(), watch::Sender::new(false));
 
@@ -118,19 +124,36 @@ impl Service {
                 .pipelines
                 .iter()
                 .filter(|pipeline| pipeline.source.name == index.config.source);
-            let mut health = index.health.subscribe();
             for pipeline in pipelines {
                 // This also has a pipeline that is held up look again, so `health` is fresh.
                 pipeline.barriers.wait().await;
             }
-            let topics = index.topics.all();
-            tokio::select! {
-                biased;
-                _ = health.wait_for(Health::needs_a_person) => Ok(false),
-                drained = self.journal.drained(&topics, self.journal.new_origin()) => drained.map(|()| true),
-            }
+            self.drained(index).await
         };
         Ok(!try_join_all(self.named(indexes)?.into_iter().map(wait)).await?.contains(&false))
+    }
+
+    /// Waits for the work that the log holds for an index now, and for any load that its sink calls for.
+    async fn drained(&self, index: &Index) -> Result<bool> {
+        let (mut health, topics) = (index.health.subscribe(), index.topics.all());
+        let cannot_start =
+            |health: &Health| health.start_problem().is_some_and(Error::needs_a_person);
+        loop {
+            let setbacks = index.setbacks.load(SeqCst);
+            tokio::select! {
+                biased;
+                _ = health.wait_for(cannot_start) => return Ok(false),
+                () = index.probes.wait() => {}
+            }
+            tokio::select! {
+                biased;
+                _ = health.wait_for(Health::needs_a_person) => return Ok(false),
+                drained = self.journal.drained(&topics, self.journal.new_origin()) => drained?,
+            }
+            if index.setbacks.load(SeqCst) == setbacks {
+                return Ok(true);
+            }
+        }
     }
 
     /// How these indexes are doing, or all if none is named.
@@ -144,6 +167,12 @@ impl Service {
     /// An index, for searching and reading.
     pub fn reader(&self, index: &str) -> Result<Arc<dyn IndexReader>> {
         Ok(self.named(&[index.into()])?[0].reader.clone())
+    }
+
+    /// An index's parked documents.
+    pub fn parked(&self, index: &str) -> Result<ParkedDocuments> {
+        self.config.require_index(index)?;
+        Ok(ParkedDocuments::new(&self.journal, index))
     }
 
     /// Lets the writes that are under way finish, and stops. The rest is in the log.
@@ -164,13 +193,12 @@ impl Service {
     }
 }
 
-fn open_index(config: &IndexConfig, data_dir: &DataDir) -> Result<Arc<Index>> {
-    let sink = EmbeddedSink::open(&data_dir.index(&config.name))?;
-    Ok(Arc::new(Index {
-        config: config.clone(),
-        topics: Topics::of(&config.name),
-        reader: Arc::new(sink.reader()),
-        sink: Arc::new(sink),
-        health: Default::default(),
-    }))
+/// An engine is not asked anything yet.
+fn open_index(config: &Config, index: &IndexConfig, data_dir: &DataDir) -> Result<Arc<Index>> {
+    let Some(placement) = &index.placement else {
+        let sink = Arc::new(EmbeddedSink::open(&data_dir.index(&index.name))?);
+        return Ok(Arc::new(Index::new(index, sink.clone(), Arc::new(sink.reader()))));
+    };
+    let engine = engine::connect(config, index, placement)?;
+    Ok(Arc::new(Index::new(index, Arc::new(EngineSink::new(engine.clone())), engine.reader())))
 }

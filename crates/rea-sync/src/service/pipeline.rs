@@ -9,6 +9,7 @@ use rea_bus::{Bus, Subscription};
 use rea_log::Commit;
 use tokio::sync::{oneshot, watch};
 
+use super::writing::Writing;
 use super::{StartOptions, followed};
 use crate::build::Building;
 use crate::config::SourceConfig;
@@ -18,6 +19,7 @@ use crate::journal::{Journal, POSITIONS, encode};
 use crate::plan::Plan;
 use crate::resolve::Resolution;
 use crate::select::Selector;
+use crate::sink::Field;
 use crate::source::{self, Barriers, Feed, IndexAccess, Source, capture};
 
 /// How often a source that cannot be followed is looked at again.
@@ -34,7 +36,7 @@ pub(super) struct Pipeline {
 
 struct Running {
     feed: Box<dyn Feed>,
-    stages: Vec<(Arc<Resolution>, Arc<Building>)>,
+    stages: Vec<(Arc<Resolution>, Writing)>,
     subscriptions: Vec<Subscription>,
 }
 
@@ -144,6 +146,9 @@ impl Pipeline {
             followed::resume(journal, index, &plan, footing, is_continuous, &mut commit).await?;
             advice.iter().for_each(|advice| tracing::warn!("index `{}`: {advice}", index.name()));
             selected.push((index.clone(), plan.clone()));
+            let building = Building { index: index.clone(), builder, journal: journal.clone() };
+            let writing =
+                Writing { building: Arc::new(building), fields: Field::all_of(&plan.root), force };
             stages.push((
                 Arc::new(Resolution {
                     index: index.clone(),
@@ -152,7 +157,7 @@ impl Pipeline {
                     journal: journal.clone(),
                     force,
                 }),
-                Arc::new(Building { index: index.clone(), builder, journal: journal.clone() }),
+                writing,
             ));
         }
         journal.log.commit(commit).await?;
@@ -160,7 +165,7 @@ impl Pipeline {
         let selector =
             Selector { source: name.clone(), indexes: selected, journal: journal.clone() };
         let mut subscriptions = vec![selector.subscribe(&self.bus)?];
-        for (resolution, building) in &stages {
+        for (resolution, Writing { building, .. }) in &stages {
             subscriptions
                 .extend([resolution.subscribe(&self.bus)?, building.subscribe(&self.bus)?]);
         }
@@ -183,8 +188,8 @@ impl Pipeline {
             ending.send_replace(true);
             outcome
         };
-        let building = join_all(stages.iter().map(|(_, building)| building.run(bus, &ending)));
-        let (outcome, _) = tokio::join!(finding, building);
+        let writing = join_all(stages.iter().map(|(_, writing)| writing.run(bus, &ending)));
+        let (outcome, _) = tokio::join!(finding, writing);
         join_all(subscriptions.into_iter().map(Subscription::abort)).await;
         self.indexes.iter().for_each(|index| index.clear_running_stages());
         if *stopping.borrow() {

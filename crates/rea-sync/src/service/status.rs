@@ -1,12 +1,17 @@
 //! How an index is doing.
 
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
+use super::{Parked, ParkedDocuments};
 use crate::error::{Error, Result};
-use crate::index::Index;
+use crate::index::{Index, Stage};
 use crate::journal::{Journal, age};
 
 const PARKED_SHOWN: u32 = 20;
+const COUNT_PATIENCE: Duration = Duration::from_secs(2);
 
 /// One index at one moment.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -15,7 +20,7 @@ pub struct IndexStatus {
     pub name: String,
     /// What it is doing.
     pub state: IndexState,
-    /// How many documents can be found in it.
+    /// How many documents can be found in it; while its sink does not answer, the last known number.
     pub documents: u64,
     /// How many documents and links are known to need work. A large fan-out shows only in part.
     pub backlog: u64,
@@ -47,28 +52,19 @@ pub enum IndexState {
     Misconfigured,
 }
 
-/// A document that is set aside until one of its rows changes, or the service restarts.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Parked {
-    /// The document's id.
-    pub id: String,
-    /// Why it could not be built or written.
-    pub reason: String,
-}
-
 impl IndexStatus {
     pub(super) async fn of(index: &Index, journal: &Journal) -> Result<Self> {
         let (log, topics) = (&journal.log, &index.topics);
-        let is_loading = log.backlog(&topics.loads.both()).await?.oldest_origin.is_some();
+        let is_open = index.is_open();
+        let is_loading =
+            !is_open || log.backlog(&topics.loads.both()).await?.oldest_origin.is_some();
         let backlog = log.backlog(&topics.all()).await?;
-        let parked = log.list(&topics.parked, None, PARKED_SHOWN).await?;
-        let parked = parked
-            .into_iter()
-            .map(|(id, reason)| Parked { id, reason: String::from_utf8_lossy(&reason).into() });
-        let documents = index.reader.count().await.map_err(Error::from);
+        let parked_documents =
+            ParkedDocuments::new(journal, index.name()).list(None, PARKED_SHOWN).await?;
+        let count_error = recount(index).await.err().filter(|_| is_open);
         let (problem, last_error) = {
             let health = index.health.borrow();
-            (health.problem().or(documents.as_ref().err()).cloned(), health.last_error.clone())
+            (health.problem().or(count_error.as_ref()).cloned(), health.last_error.clone())
         };
         Ok(Self {
             name: index.name().into(),
@@ -80,14 +76,24 @@ impl IndexStatus {
                 None if backlog.oldest_origin.is_some() => IndexState::Syncing,
                 None => IndexState::Ready,
             },
-            documents: documents.unwrap_or(0),
+            documents: index.last_count.load(Relaxed),
             backlog: backlog.items,
             lag_seconds: backlog
                 .oldest_origin
                 .map_or(0.0, |origin| age(origin).as_millis() as f64 / 1e3),
             parked: log.count(&topics.parked).await?,
-            parked_documents: parked.collect(),
+            parked_documents,
             last_error: problem.map(|problem| problem.to_string()).or(last_error),
         })
     }
+}
+
+/// A sink that is silent is left to the index's own task to report.
+async fn recount(index: &Index) -> Result<()> {
+    if !index.health.borrow().is_failing(Stage::Sink)
+        && let Ok(count) = tokio::time::timeout(COUNT_PATIENCE, index.reader.count()).await
+    {
+        index.last_count.store(count?, Relaxed);
+    }
+    Ok(())
 }

@@ -1,12 +1,18 @@
 //! The last stage: where documents are written, and read back from.
 
 pub mod embedded;
+pub(crate) mod engine;
+mod meilisearch;
+mod opensearch;
+mod syntax;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use serde::Serialize;
 use serde_json::value::RawValue;
+
+pub(crate) use engine::Field;
 
 /// The new state of one document.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -15,6 +21,36 @@ pub struct Write {
     pub id: String,
     /// The whole document as a JSON object on one line, or `None` to delete it.
     pub json: Option<String>,
+}
+
+impl Write {
+    /// About how much of a request to an engine it takes.
+    pub(crate) fn request_bytes(&self) -> usize {
+        const FRAME_BYTES: usize = 112;
+        FRAME_BYTES + 2 * self.id.len() + self.json.as_ref().map_or(0, String::len)
+    }
+}
+
+/// What the service knows of an index before it writes to it.
+#[derive(Debug, Clone, Default)]
+pub struct Expectation {
+    pub(crate) fields: Vec<Field>,
+    /// The identity of the copy that the log has followed. An engine's is the copy's own name, a
+    /// space, and whatever it needs to remember of the mapping.
+    pub(crate) known: Option<String>,
+    pub(crate) force: bool,
+}
+
+impl Expectation {
+    /// What is remembered of the mapping of this copy, if it is the known one.
+    fn applied_to(&self, copy: &str) -> Option<&str> {
+        self.known.as_ref()?.strip_prefix(copy)?.strip_prefix(' ')
+    }
+
+    /// Whether this copy is to be used though it was filled from a database at another address.
+    fn vouches_for(&self, copy: &str) -> bool {
+        self.force || self.applied_to(copy).is_some()
+    }
 }
 
 /// A document that can never be written as it is. The sink keeps what it held under that id.
@@ -29,11 +65,14 @@ pub struct Rejected {
 /// The writing side of one index.
 #[async_trait]
 pub trait Sink: Send + Sync {
+    /// Says what later sessions are for. A sink that takes any document has no use for it.
+    fn expect(&self, _: Expectation) {}
+
     /// The current session; or a new one, if that has failed.
     async fn session(&self) -> Result<Arc<dyn Session>, SinkError>;
 
     /// Names this copy of the index. It changes when the index was lost and made anew, which is how
-    /// the service learns that it must load it again.
+    /// the service learns that it must load it again. It is that of the latest session.
     fn identity(&self) -> String;
 }
 
@@ -50,6 +89,16 @@ pub trait Session: Send + Sync {
 
     /// Returns once every write that was accepted before the call is durable and searchable.
     async fn commit(self: Arc<Self>) -> Result<(), SinkError>;
+
+    /// Looks whether the index is still the one that was written to, where others can reach it.
+    async fn probe(&self) -> Result<(), SinkError> {
+        Ok(())
+    }
+
+    /// How many bytes of documents are worth collecting for one call to `write`.
+    fn preferred_bytes(&self) -> usize {
+        0
+    }
 }
 
 /// The reading side of one index. Each call sees every commit that returned before it.
@@ -61,10 +110,11 @@ pub trait IndexReader: Send + Sync {
     /// One document.
     async fn get(&self, id: &str) -> Result<Option<Document>, SinkError>;
 
-    /// Up to `limit` ids that follow `after`, in byte order.
+    /// The `limit` ids that follow `after`, or as many as there are. The order is the sink's own, and
+    /// depends on the ids alone: paging misses no document that is there throughout, and repeats none.
     async fn ids(&self, after: Option<&str>, limit: usize) -> Result<Vec<String>, SinkError>;
 
-    /// Up to `limit` documents whose ids follow `after`, in byte order of id. A page of large
+    /// Up to `limit` documents whose ids follow `after`, in the same order. A page of large
     /// documents may be shorter; only an empty one means the end.
     async fn documents(
         &self,
@@ -123,4 +173,20 @@ pub enum SinkError {
     /// The index cannot be read or written now. Nothing is known about the call's writes.
     #[error("{0}")]
     Unavailable(String),
+    /// As `Unavailable`, until a person does what the message says.
+    #[error("{0}")]
+    Refused(String),
+    /// The index no longer holds what the session wrote, which has failed for good. Load it again.
+    #[error("{0}")]
+    Lost(String),
+    /// Some writes must be made again later. The others were accepted or rejected.
+    #[error("{cause}")]
+    Partial {
+        /// Why, in words for the operator.
+        cause: String,
+        /// The ids of the writes to make again.
+        unwritten: Vec<String>,
+        /// As from a call that succeeds.
+        rejected: Vec<Rejected>,
+    },
 }

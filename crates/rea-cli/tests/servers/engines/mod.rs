@@ -1,1 +1,64 @@
 //! OpenSearch and Meilisearch as sinks.
+
+mod documents;
+mod engine;
+
+use std::ops::Deref;
+
+use serde_json::Value;
+
+use crate::support::{Server, Site};
+pub use engine::Engine;
+
+/// A SQLite database whose index `main` is in an engine, under the test's own name.
+struct Setup {
+    site: Site,
+    engine: Engine,
+}
+
+impl Deref for Setup {
+    type Target = Site;
+
+    fn deref(&self) -> &Site {
+        &self.site
+    }
+}
+
+impl Setup {
+    fn new(server: &Server, schema: &str, definition: &str) -> Self {
+        let engine = Engine::on(server);
+        Self { site: Site::new(schema, &(engine.sink() + &engine.place(definition))), engine }
+    }
+
+    fn index(&self) -> &str {
+        &self.engine.index
+    }
+
+    fn documents(&self) -> Value {
+        self.dump(self.index())
+    }
+
+    /// The documents after `rea run --once`.
+    #[track_caller]
+    fn synced(&self) -> Value {
+        self.ok(&["run", "--once"]);
+        self.documents()
+    }
+
+    /// The documents, once the running service has had these statements.
+    #[track_caller]
+    fn after(&self, statements: &str) -> Value {
+        self.sql(statements);
+        self.wait();
+        self.documents()
+    }
+
+    /// The ids that a query finds, sorted, with a space between them.
+    #[track_caller]
+    fn found(&self, query: &str) -> String {
+        let (total, mut ids) = self.search(self.index(), query);
+        assert_eq!(total, ids.len() as u64, "{query}");
+        ids.sort();
+        ids.join(" ")
+    }
+}

@@ -18,7 +18,6 @@ mod query;
 mod reader;
 mod sink;
 mod snapshot;
-mod syntax;
 mod term;
 mod tokenizer;
 mod writer;

@@ -13,9 +13,9 @@ use tantivy::schema::IndexRecordOption;
 use super::catalog::Leaf;
 use super::format::{PATHS, VALUES_BY_PATH, WORDS, WORDS_BY_PATH};
 use super::snapshot::{ReadError, Snapshot};
-use super::syntax::{Node, Text};
 use super::term::{self, PathKey, Scale};
 use super::tokenizer::{is_han, words, words_in_pieces};
+use crate::sink::syntax::{Node, Text, is_like_a_name};
 
 /// A clause is repeated for each path that it could mean, and documents can have any number of paths.
 const MAX_TERMS: usize = 100_000;
@@ -128,11 +128,9 @@ impl Compiler<'_> {
         }
         if let Some(text) = as_text {
             let query = self.text(text, None)?;
-            let is_like_a_name = name.starts_with(|c: char| c.is_alphabetic() || c == '_')
-                && name.chars().all(|c| c.is_alphanumeric() || "_.- ".contains(c));
             let matches =
                 query.as_ref().map_or(Ok(0), |query| query.count(&self.snapshot.searcher))?;
-            if !is_like_a_name || matches > 0 {
+            if !is_like_a_name(name) || matches > 0 {
                 return Ok(query);
             }
         }

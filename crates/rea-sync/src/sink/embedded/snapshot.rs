@@ -18,8 +18,8 @@ use tantivy::{
 use super::catalog::Catalog;
 use super::format::{ID, ID_NAME, SOURCE};
 use super::query;
-use super::syntax;
 use super::term::{id_from_text, id_term, id_text};
+use crate::sink::syntax;
 use crate::sink::{Document, Hit, Hits, Page};
 
 /// A page of a listing ends with the document that takes it past this.

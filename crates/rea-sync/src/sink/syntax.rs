@@ -61,6 +61,12 @@ pub fn parse(query: &str, is_field: &dyn Fn(&str) -> bool) -> Result<Node, Strin
     Ok(node.unwrap_or_else(|| Node::Text(Text::bare(query))))
 }
 
+/// Whether the `name` of an unknown `name:value` was likely meant as a field, unlike in `10:30`.
+pub fn is_like_a_name(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_alphabetic() || c == '_')
+        && name.chars().all(|c| c.is_alphanumeric() || "_.- ".contains(c))
+}
+
 struct Parser<'a> {
     rest: &'a str,
     depth: usize,

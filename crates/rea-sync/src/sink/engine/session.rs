@@ -1,0 +1,127 @@
+//! An engine as a sink. A session lasts as long as one copy of the index does, through any outage.
+
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::sync::{Mutex, watch};
+use tokio::time::Instant;
+
+use super::batches::Batches;
+use super::{Engine, Result, Writer};
+use crate::sink::{Expectation, Rejected, Session, Sink, SinkError, Write};
+
+/// A refresh costs the engine far more than a small write, so refreshes get a tenth of the time.
+const REST_PER_REFRESH: u32 = 9;
+const LONGEST_REST: Duration = Duration::from_millis(500);
+
+pub(crate) struct EngineSink {
+    engine: Arc<dyn Engine>,
+    expectation: watch::Sender<Expectation>,
+    identity: watch::Sender<String>,
+    current: Mutex<Option<Arc<EngineSession>>>,
+}
+
+struct EngineSession {
+    writer: Box<dyn Writer>,
+    opened_for: Expectation,
+    batches: Batches,
+    lost: OnceLock<SinkError>,
+    /// How many calls to write have returned.
+    written: AtomicU64,
+    refreshed: Mutex<Refreshed>,
+}
+
+struct Refreshed {
+    written: u64,
+    rests_until: Instant,
+}
+
+impl EngineSink {
+    pub fn new(engine: Arc<dyn Engine>) -> Self {
+        let (expectation, identity, current) = Default::default();
+        Self { engine, expectation, identity, current }
+    }
+}
+
+#[async_trait]
+impl Sink for EngineSink {
+    fn expect(&self, expectation: Expectation) {
+        self.expectation.send_replace(expectation);
+    }
+
+    async fn session(&self) -> Result<Arc<dyn Session>> {
+        let mut current = self.current.lock().await;
+        let expectation = self.expectation.borrow().clone();
+        if let Some(session) = &*current
+            && session.lost.get().is_none()
+            && session.opened_for.fields == expectation.fields
+        {
+            return Ok(session.clone());
+        }
+        let writer = self.engine.open(&expectation).await?;
+        self.identity.send_replace(writer.identity());
+        let session = Arc::new(EngineSession {
+            writer,
+            opened_for: expectation,
+            batches: Batches::new(),
+            lost: OnceLock::new(),
+            written: AtomicU64::new(0),
+            refreshed: Mutex::new(Refreshed { written: 0, rests_until: Instant::now() }),
+        });
+        *current = Some(session.clone());
+        Ok(session)
+    }
+
+    fn identity(&self) -> String {
+        self.identity.borrow().clone()
+    }
+}
+
+impl EngineSession {
+    async fn unless_lost<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+        if let Some(lost) = self.lost.get() {
+            return Err(lost.clone());
+        }
+        let outcome = call.await;
+        if let Err(lost @ SinkError::Lost(_)) = &outcome {
+            self.lost.get_or_init(|| lost.clone());
+        }
+        outcome
+    }
+
+    async fn refresh(&self) -> Result<()> {
+        let needed = self.written.load(SeqCst);
+        let mut refreshed = self.refreshed.lock().await;
+        if refreshed.written < needed {
+            tokio::time::sleep_until(refreshed.rests_until).await;
+            let (written, began) = (self.written.load(SeqCst), Instant::now());
+            self.writer.refresh().await?;
+            let rest = (began.elapsed() * REST_PER_REFRESH).min(LONGEST_REST);
+            *refreshed = Refreshed { written, rests_until: Instant::now() + rest };
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Session for EngineSession {
+    async fn write(self: Arc<Self>, writes: Vec<Write>) -> Result<Vec<Rejected>> {
+        let outcome = self.unless_lost(self.batches.write(&*self.writer, &writes)).await;
+        self.written.fetch_add(1, SeqCst);
+        outcome
+    }
+
+    async fn commit(self: Arc<Self>) -> Result<()> {
+        self.unless_lost(self.refresh()).await
+    }
+
+    async fn probe(&self) -> Result<()> {
+        self.unless_lost(self.writer.probe()).await
+    }
+
+    fn preferred_bytes(&self) -> usize {
+        self.writer.preferred_bytes()
+    }
+}

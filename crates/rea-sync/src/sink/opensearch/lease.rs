@@ -1,0 +1,169 @@
+//! What keeps a late request from taking a document back to an older state.
+//!
+//! Writes go through an alias that names an *epoch*, and carry an external version that begins with
+//! it. Each start, and each request whose fate is unknown, ends the epoch and removes its alias. So a
+//! request that is still on its way finds no target, however late it is; and one that is already
+//! inside the engine loses by its version.
+//!
+//! The alias has a capital, which no index may have. So no write can create an index in the place of
+//! a deleted one; `require_alias` alone would not stop a versioned delete from doing that.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::SystemTime;
+
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+
+use super::generation::Generation;
+use crate::sink::engine::{Client, Result};
+
+/// A version is its epoch, and then this many bits that count requests.
+const COUNTER_BITS: u32 = 30;
+/// Versions are below 2^63. Half of the epochs are kept for those that follow.
+const LAST_EPOCH_TO_OVERTAKE: u64 = 1 << (62 - COUNTER_BITS);
+
+pub(super) fn alias(generation: &str, epoch: u64) -> String {
+    format!("{generation}_W{epoch}")
+}
+
+fn write_aliases(generation: &Generation) -> impl Iterator<Item = (&String, u64)> {
+    generation.aliases.keys().filter_map(|alias| {
+        Some((alias, alias.strip_prefix(&generation.name)?.strip_prefix("_W")?.parse().ok()?))
+    })
+}
+
+/// The highest epoch that this process has used or asked for, or 0.
+#[derive(Default)]
+pub(super) struct Epochs(AtomicU64);
+
+impl Epochs {
+    /// Of two processes, the later start keeps the index; they would otherwise take turns for ever.
+    pub fn require_latest(&self, client: &Client, generation: &Generation) -> Result<()> {
+        let own = self.0.load(SeqCst);
+        if own > 0 && write_aliases(generation).any(|(_, epoch)| epoch > own) {
+            return Err(client.refused(format!(
+                "another rea of the same `name` has begun to write `{}`; stop one of the two, and \
+                 restart the other",
+                generation.name
+            )));
+        }
+        Ok(())
+    }
+
+    /// The clock is only a floor, for when the aliases were removed.
+    fn next(&self, generation: &Generation, above: u64) -> u64 {
+        let clock = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        let used = write_aliases(generation).map(|(_, epoch)| epoch);
+        let next = clock.max(used.fold(above.max(self.0.load(SeqCst)), u64::max) + 1);
+        self.0.store(next, SeqCst);
+        next
+    }
+}
+
+pub(super) struct Lease {
+    generation: String,
+    uuid: String,
+    readers_alias: String,
+    epochs: Arc<Epochs>,
+    /// The last version given out.
+    version: Mutex<u64>,
+    /// Epochs up to this one must not be used again.
+    ended: AtomicU64,
+}
+
+/// The right to make one request. Dropping it ends its epoch, unless it is `settled`.
+pub(super) struct Turn<'a> {
+    lease: &'a Lease,
+    pub alias: String,
+    pub version: u64,
+    is_settled: bool,
+}
+
+impl Lease {
+    pub async fn take(
+        client: &Client,
+        generation: &Generation,
+        readers_alias: &str,
+        epochs: Arc<Epochs>,
+    ) -> Result<Self> {
+        let lease = Self {
+            generation: generation.name.clone(),
+            uuid: generation.uuid().into(),
+            readers_alias: readers_alias.into(),
+            epochs,
+            version: Mutex::new(0),
+            ended: AtomicU64::new(0),
+        };
+        *lease.version.lock().await = lease.begin_epoch(client, generation).await?;
+        Ok(lease)
+    }
+
+    /// Returns its first version.
+    async fn begin_epoch(&self, client: &Client, generation: &Generation) -> Result<u64> {
+        let (index, epoch) =
+            (&self.generation, self.epochs.next(generation, self.ended.load(SeqCst)));
+        let action = |verb: &str, alias: &str| json!({ verb: { "index": index, "alias": alias } });
+        let mut actions = vec![action("add", &alias(index, epoch))];
+        actions.extend(write_aliases(generation).map(|(old, _)| action("remove", old)));
+        if !generation.aliases.contains_key(&self.readers_alias) {
+            actions.push(action("add", &self.readers_alias));
+        }
+        let answer = client.post("_aliases", &json!({ "actions": actions })).await?;
+        if answer.read::<Value>()?["acknowledged"] != true {
+            return Err(
+                client.unavailable("not all of its nodes answer; check the cluster's health")
+            );
+        }
+        Ok(epoch << COUNTER_BITS)
+    }
+
+    /// The generation as it is now, if it is still the same one, and still this process's.
+    pub async fn verify(&self, client: &Client) -> Result<Generation> {
+        let found = Generation::all_behind(client, &self.generation).await?.pop();
+        let found = found.filter(|found| found.uuid() == self.uuid);
+        let found = found.ok_or_else(|| client.lost(&self.generation))?;
+        self.epochs.require_latest(client, &found)?;
+        // Whoever took the alias away may have given the name to another index, which must be looked at.
+        if !found.aliases.contains_key(&self.readers_alias) {
+            return Err(client.lost(&self.readers_alias));
+        }
+        Ok(found)
+    }
+
+    /// Its version is above that of every earlier turn.
+    pub async fn turn(&self, client: &Client) -> Result<Turn<'_>> {
+        let mut version = self.version.lock().await;
+        let epoch = *version >> COUNTER_BITS;
+        if epoch <= self.ended.load(SeqCst) || (*version + 1) >> COUNTER_BITS > epoch {
+            *version = self.begin_epoch(client, &self.verify(client).await?).await?;
+        }
+        *version += 1;
+        let alias = alias(&self.generation, *version >> COUNTER_BITS);
+        Ok(Turn { lease: self, alias, version: *version, is_settled: false })
+    }
+
+    /// Has later turns go beyond `version`. Returns whether there is room for that.
+    pub fn overtake(&self, version: u64) -> bool {
+        let epoch = version >> COUNTER_BITS;
+        if epoch <= LAST_EPOCH_TO_OVERTAKE {
+            self.ended.fetch_max(epoch, SeqCst);
+        }
+        epoch <= LAST_EPOCH_TO_OVERTAKE
+    }
+}
+
+impl Turn<'_> {
+    /// Says that nothing more can come of the request, and that the alias is still there.
+    pub fn settled(mut self) {
+        self.is_settled = true;
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        if !self.is_settled {
+            self.lease.ended.fetch_max(self.version >> COUNTER_BITS, SeqCst);
+        }
+    }
+}

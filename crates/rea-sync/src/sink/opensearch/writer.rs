@@ -1,0 +1,221 @@
+//! Writes by `_bulk`, and judges each item of its answer.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use reqwest::{Method, StatusCode};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::lease::Lease;
+use crate::sink::Write;
+use crate::sink::engine::{
+    Answer, Client, Failure, Fault, Field, Result, Sent, Writer, digest, envelope,
+};
+use crate::value::write_json;
+
+const MAX_ID_BYTES: usize = 512;
+const HASHED_ID_PREFIX: &str = "_rea:";
+
+/// The `_id` of a document: its id, unless the engine would refuse the whole request for that.
+pub(super) fn engine_id(id: &str) -> Cow<'_, str> {
+    if (1..=MAX_ID_BYTES).contains(&id.len()) && !id.starts_with(HASHED_ID_PREFIX) {
+        return id.into();
+    }
+    format!("{HASHED_ID_PREFIX}{}", digest(id)).into()
+}
+
+pub(super) struct BulkWriter {
+    client: Client,
+    lease: Lease,
+    identity: String,
+    untyped: Vec<Field>,
+}
+
+#[derive(Serialize)]
+struct Notes<'a> {
+    id: &'a str,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    text: BTreeMap<String, Vec<String>>,
+}
+
+#[derive(Deserialize)]
+struct Items {
+    items: Vec<Item>,
+}
+
+#[derive(Deserialize)]
+struct Item {
+    #[serde(rename = "index", alias = "delete")]
+    outcome: Outcome,
+}
+
+#[derive(Deserialize)]
+struct Outcome {
+    status: u16,
+    /// Deleting what is not there gives 404, and no error.
+    error: Option<Box<Value>>,
+}
+
+impl BulkWriter {
+    pub fn new(client: Client, lease: Lease, identity: String, untyped: Vec<Field>) -> Self {
+        Self { client, lease, identity, untyped }
+    }
+
+    fn body(&self, writes: &[Write], version: u64) -> Vec<u8> {
+        let ending = format!(",\"version\":{version},\"version_type\":\"external\"}}}}\n");
+        let mut body = Vec::with_capacity(writes.iter().map(Write::request_bytes).sum());
+        for Write { id, json } in writes {
+            let action =
+                if json.is_some() { r#"{"index":{"_id":"# } else { r#"{"delete":{"_id":"# };
+            body.extend(action.as_bytes());
+            write_json(&mut body, engine_id(id));
+            body.extend(ending.as_bytes());
+            if let Some(json) = json {
+                envelope::wrap(&mut body, Notes { id, text: self.untyped_text(json) }, json);
+            }
+        }
+        body
+    }
+
+    fn untyped_text(&self, json: &str) -> BTreeMap<String, Vec<String>> {
+        let text = |field: &Field| {
+            let mut found = Vec::new();
+            collect_text(json, &field.path, &mut found);
+            (!found.is_empty()).then(|| (field.dotted(), found))
+        };
+        self.untyped.iter().filter_map(text).collect()
+    }
+
+    fn judge(&self, status: StatusCode, fault: &Fault) -> Failure {
+        let Fault { code, reason } = fault;
+        // No version is sent twice, so a conflict is never with a write of ours that is newer.
+        if status == StatusCode::CONFLICT {
+            let current = reason.rsplit_once("current version [");
+            let current = current.and_then(|(_, rest)| rest.split_once(']')?.0.parse().ok());
+            if current.is_some_and(|current| !self.lease.overtake(current)) {
+                return Failure::Rejected(format!(
+                    "{reason}; something else wrote it, so delete it in the engine, and replay it"
+                ));
+            }
+            return Failure::Passing(self.client.unavailable(format!(
+                "something else has written a document ({reason}), which rea now writes again; \
+                 let nothing but rea write to this index"
+            )));
+        }
+        let is_about_the_index = code.contains("index_")
+            || code == "validation_exception"
+            || ["no write index", "pipeline with id"].iter().any(|words| reason.contains(words));
+        if status == StatusCode::BAD_REQUEST && !is_about_the_index {
+            return Failure::Rejected(format!("{code}: {reason}"));
+        }
+        Failure::Passing(self.client.failure(status, fault))
+    }
+}
+
+/// The strings, numbers and booleans at `path` and below it.
+fn collect_text(json: &str, path: &[String], found: &mut Vec<String>) {
+    let Some((name, rest)) = path.split_first() else {
+        let mut values = Vec::from_iter(serde_json::from_str(json).ok());
+        while let Some(value) = values.pop() {
+            match value {
+                Value::Null => {}
+                Value::String(text) => found.push(text),
+                Value::Array(items) => values.extend(items),
+                Value::Object(fields) => values.extend(fields.into_values()),
+                other => found.push(other.to_string()),
+            }
+        }
+        return;
+    };
+    if let Ok(items) = serde_json::from_str::<Vec<&RawValue>>(json) {
+        items.iter().for_each(|item| collect_text(item.get(), path, found));
+    } else if let Ok(fields) = serde_json::from_str::<BTreeMap<String, &RawValue>>(json)
+        && let Some(value) = fields.get(name)
+    {
+        collect_text(value.get(), rest, found);
+    }
+}
+
+async fn bulk<'a>(client: &'a Client, alias: &str, body: Vec<u8>) -> Result<Answer<'a>> {
+    let path =
+        format!("{alias}/_bulk?require_alias=true&filter_path=items.*.status,items.*.error,error");
+    client.send(Method::POST, &path, "application/x-ndjson", body).await
+}
+
+pub(super) async fn refresh<'a>(client: &'a Client, alias: &str) -> Result<Answer<'a>> {
+    client.send(Method::POST, &format!("{alias}/_refresh"), "application/json", Vec::new()).await
+}
+
+/// Writes to an alias that does not exist, which can change nothing.
+pub(super) async fn require_right_to_write(client: &Client, unused_alias: &str) -> Result<()> {
+    let answer = bulk(client, unused_alias, b"{\"index\":{\"_id\":\"1\"}}\n{}\n".into()).await?;
+    answer.require_right("write documents")?;
+    let items = answer.read::<Items>().map_or(Vec::new(), |answer| answer.items);
+    match items.into_iter().next().map(|item| item.outcome) {
+        Some(Outcome { status: 403, error: Some(error) }) => {
+            Err(client.failure(StatusCode::FORBIDDEN, &client.fault(&error)))
+        }
+        _ => Ok(()),
+    }
+}
+
+#[async_trait]
+impl Writer for BulkWriter {
+    fn identity(&self) -> String {
+        self.identity.clone()
+    }
+
+    async fn send(&self, writes: &[Write]) -> Result<Sent> {
+        let turn = self.lease.turn(&self.client).await?;
+        let answer = bulk(&self.client, &turn.alias, self.body(writes, turn.version)).await?;
+        if let 401 | 403 | 413 | 429 = answer.status.as_u16() {
+            turn.settled();
+            let is_too_large = answer.status == StatusCode::PAYLOAD_TOO_LARGE;
+            return if is_too_large { Ok(Sent::TooLarge) } else { Err(answer.failure()) };
+        }
+        let Items { items } = answer.read()?;
+        if items.len() != writes.len() {
+            return Err(answer.strange());
+        }
+        let (mut failures, mut is_settled) = (Vec::new(), true);
+        for (place, Item { outcome: Outcome { status, error } }) in items.into_iter().enumerate() {
+            let is_done =
+                (200..300).contains(&status) || (status == 404 && writes[place].json.is_none());
+            if is_done && error.is_none() {
+                continue;
+            }
+            let status = StatusCode::from_u16(status).map_err(|_| answer.strange())?;
+            let failure = self.judge(status, &self.client.fault(&error.unwrap_or_default()));
+            is_settled &=
+                matches!(failure, Failure::Rejected(_)) || matches!(status.as_u16(), 403 | 429);
+            failures.push((place, failure));
+        }
+        if is_settled {
+            turn.settled();
+        }
+        Ok(Sent::Judged(failures))
+    }
+
+    async fn refresh(&self) -> Result<()> {
+        let turn = self.lease.turn(&self.client).await?;
+        let answer: Value = refresh(&self.client, &turn.alias).await?.read()?;
+        turn.settled();
+        if answer["_shards"]["failed"] != 0 || answer["_shards"]["successful"] == 0 {
+            return Err(self
+                .client
+                .unavailable("a shard does not answer; check the cluster's health"));
+        }
+        Ok(())
+    }
+
+    async fn probe(&self) -> Result<()> {
+        self.lease.verify(&self.client).await.map(drop)
+    }
+
+    fn preferred_bytes(&self) -> usize {
+        0
+    }
+}
