@@ -203,3 +203,13 @@ fn pruning_never_fails_a_transaction_that_reads_and_then_writes() {
     assert_eq!(site.synced()["1"]["title"], "y");
     assert_eq!(site.count("_rea_default_changes"), 1);
 }
+
+#[test]
+fn the_keys_and_links_of_changed_rows_are_printed() {
+    let site = Site::new(MUSIC, ALBUMS);
+    let mut changes = site.changes("db");
+    site.sql("UPDATE track SET album_id = 2 WHERE id = 1");
+    let line: serde_json::Value = serde_json::from_str(&changes.line()).unwrap();
+    assert_eq!([&line["table"], &line["type"]], ["track", "UPDATE"]);
+    assert_eq!(line["changed"], json!({"album_id": {"before": 1, "after": 2}}));
+}

@@ -8,5 +8,6 @@ mod crashes;
 mod documents;
 mod first_use;
 mod http;
+mod model;
 mod recovery;
 mod support;

@@ -1,8 +1,9 @@
 //! A folder with a database and a configuration, and rea run in it.
 
 use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader, Lines};
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use rusqlite::Connection;
@@ -63,6 +64,18 @@ impl Running {
         let kill = format!("kill -TERM {}", self.0.id());
         assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
         self.0.wait().unwrap().code()
+    }
+}
+
+/// A running `rea changes`.
+pub struct Changes {
+    lines: Lines<BufReader<ChildStdout>>,
+    _running: Running,
+}
+
+impl Changes {
+    pub fn line(&mut self) -> String {
+        self.lines.next().unwrap().unwrap()
     }
 }
 
@@ -151,6 +164,19 @@ impl Site {
         let log =
             std::fs::File::options().create(true).append(true).open(self.path("run.log")).unwrap();
         Running(self.command(&[&["run"], arguments].concat()).stderr(log).spawn().unwrap())
+    }
+
+    /// Returns once it follows the source.
+    pub fn changes(&self, source: &str) -> Changes {
+        let mut command = self.command(&["changes", source]);
+        let log = std::fs::File::create(self.path("changes.log")).unwrap();
+        let mut running = Running(command.stdout(Stdio::piped()).stderr(log).spawn().unwrap());
+        eventually(|| self.read("changes.log").ends_with('\n'));
+        assert!(self.read("changes.log").starts_with("Following"), "{}", self.read("changes.log"));
+        Changes {
+            lines: BufReader::new(running.0.stdout.take().unwrap()).lines(),
+            _running: running,
+        }
     }
 
     /// Starts the service, and returns once it has caught up.

@@ -2,7 +2,11 @@
 
 #![cfg(unix)]
 
+mod compliance;
 mod engines;
+#[path = "../cli/model.rs"]
+mod model;
 mod mysql;
 mod postgres;
+mod sources;
 mod support;

@@ -13,6 +13,6 @@ mod site;
 pub use certificates::Certificates;
 pub use database::Database;
 pub use proxy::Proxy;
-pub(crate) use server::on_each;
 pub use server::{Server, unique_name};
+pub(crate) use server::{on_each, on_each_database};
 pub use site::*;

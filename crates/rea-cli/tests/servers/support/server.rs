@@ -21,6 +21,13 @@ macro_rules! on_each {
 }
 pub(crate) use on_each;
 
+macro_rules! on_each_database {
+    ($access:ident $test:ident) => {
+        crate::support::on_each!($access $test: postgres, postgres18, mysql, mysql9, mariadb);
+    };
+}
+pub(crate) use on_each_database;
+
 pub struct Server {
     pub name: &'static str,
     pub url: String,
