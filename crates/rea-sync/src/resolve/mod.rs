@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use rea_bus::{Bus, Event, Subscription};
+use tokio::sync::watch;
 
 use crate::error::{Error, Result};
 use crate::index::{Index, RETRY, Stage};
@@ -74,6 +75,8 @@ pub(crate) struct Resolution {
     pub journal: Journal,
     /// Whether much of the index may be deleted with no logged deletes behind it.
     pub force: bool,
+    /// `run` holds its one receiver.
+    pub running: watch::Sender<()>,
 }
 
 impl Resolution {
@@ -96,7 +99,13 @@ impl Resolution {
         let this = self.clone();
         let step = move |lane: Event<Lane>| {
             let this = this.clone();
-            async move { this.index.report(Stage::Resolve, this.step(lane.into_payload()).await) }
+            async move {
+                // A step may be waiting for stages that have stopped. Dropping it loses nothing.
+                tokio::select! {
+                    outcome = this.step(lane.into_payload()) => this.index.report(Stage::Resolve, outcome),
+                    () = this.running.closed() => Ok(()),
+                }
+            }
         };
         Ok(bus
             .subscribe(&self.topic())
@@ -108,6 +117,7 @@ impl Resolution {
 
     /// Asks for a step whenever a lane has work. It ends only on an error.
     pub async fn run(&self, bus: &Bus, barriers: &Barriers) -> Result<Infallible> {
+        let _running = self.running.subscribe();
         let run = |lane| self.run_lane(lane, bus, barriers);
         Ok(tokio::try_join!(run(Lane::Links), run(Lane::FanOuts), run(Lane::Loads))?.0)
     }

@@ -156,6 +156,7 @@ impl Pipeline {
                     resolver,
                     journal: journal.clone(),
                     force,
+                    running: Default::default(),
                 }),
                 writing,
             ));

@@ -56,7 +56,10 @@ impl Cluster {
         )
         .unwrap();
         let is_running = self.folder.path().join("db/postmaster.pid").exists();
-        self.run("pg_ctl", &["-D", "db", "-l", "log", if is_running { "restart" } else { "start" }]);
+        self.run(
+            "pg_ctl",
+            &["-D", "db", "-l", "log", if is_running { "restart" } else { "start" }],
+        );
     }
 
     /// Writes a file in its data folder, as its own user.

@@ -204,11 +204,14 @@ fn passing(error: Error) -> Error {
 impl Feed for PostgresFeed {
     async fn next(&mut self) -> Result<Option<Page>> {
         let is_tick = Instant::now() >= self.next_tick;
-        if is_tick {
+        // A temporary slot ends with its feed, so that one goes on while the log explains itself.
+        if is_tick && (self.owns_the_slot || self.decoder.has_met_stranger) {
             let Database { schema, admin, .. } = &*self.database;
             if !schema.is_current(admin, &self.watched).await.map_err(passing)? {
                 return Ok(None);
             }
+        }
+        if is_tick {
             self.next_tick = Instant::now() + TICK;
         }
         if let Err(failure) = self.read(is_tick).await {

@@ -24,6 +24,8 @@ pub(super) struct Decoder {
     transaction: Option<Transaction>,
     /// The end of the last whole transaction, or later.
     pub lsn: u64,
+    /// Whether it has met a table that was made since the schema was read.
+    pub has_met_stranger: bool,
     pub changes: Vec<Change>,
     /// Those that `changes` belong to.
     pub commits: Commits,
@@ -103,6 +105,7 @@ impl Decoder {
             readings,
             transaction,
             lsn,
+            has_met_stranger: false,
             changes,
             commits,
         }
@@ -174,6 +177,7 @@ impl Decoder {
         };
         let readings = self.tables.get(&oid).into_iter().flatten().map(reading).collect();
         self.readings.insert(oid, readings);
+        self.has_met_stranger |= !schema.relations.contains_key(&oid);
         Some(())
     }
 

@@ -15,10 +15,12 @@ use crate::journal::encode;
 use crate::plan::{Catalog, Column, ForeignKey, Plan, Table, Watched};
 
 /// Differs whenever anything that rea reads of the relation `c` may.
-const STAMP: &str = "concat_ws(' ', c.oid, c.xmin,
+const STAMP: &str = "concat_ws(' ', c.oid, relname, relnamespace, relreplident, relacl, relrowsecurity,
     (SELECT string_agg(concat(attnum, ':', xmin), ',' ORDER BY attnum) FROM pg_attribute WHERE attrelid = c.oid),
     (SELECT string_agg(oid::text, ',' ORDER BY oid) FROM pg_constraint WHERE conrelid = c.oid),
     (SELECT string_agg(concat(inhrelid, ':', xmin), ',' ORDER BY inhrelid) FROM pg_inherits WHERE inhparent = c.oid),
+    (SELECT string_agg(concat(indexrelid, indisreplident), ',' ORDER BY indexrelid) FROM pg_index
+     WHERE indrelid = c.oid AND indisvalid),
     (SELECT xmin FROM pg_namespace WHERE oid = c.relnamespace))";
 
 /// Differs whenever a publication or an enum's label does.
