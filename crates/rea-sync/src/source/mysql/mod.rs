@@ -1,11 +1,124 @@
 //! MySQL and MariaDB, followed by their binary logs.
 
+mod binlog;
+mod charset;
+mod connection;
+mod feed;
+mod form;
+mod gtid;
+mod json;
+mod key;
+mod query;
+mod schema;
+mod settings;
+mod visibility;
+mod watchman;
+
 use std::sync::Arc;
 
-use super::Source;
+use async_trait::async_trait;
+
+use super::{Feed, Following, IndexAccess, Position, Source, server};
 use crate::config::Servers;
 use crate::error::{Error, Result};
+use crate::plan::{Catalog, Plan, Watched};
+use connection::Pool;
+use gtid::Gtids;
+use query::Queries;
+use schema::Schema;
+use settings::Settings;
+use visibility::{Role, Told};
 
-pub(super) async fn connect(_servers: &Servers, _deployment: &str) -> Result<Arc<dyn Source>> {
-    Err(Error::Invalid("this version does not read MySQL".into()))
+const READING_SESSIONS: usize = 8;
+/// Apart from those, so that busy indexes cannot hold up the feed.
+const FEED_SESSIONS: usize = 2;
+
+/// What the feed and the queries share.
+struct Database {
+    settings: Settings,
+    schema: Schema,
+    told: Told,
+    primary: Pool,
+}
+
+struct Mysql {
+    database: Arc<Database>,
+    queries: Arc<Queries>,
+    catalog: Catalog,
+    servers: Servers,
+    deployment: String,
+}
+
+pub(super) async fn connect(servers: &Servers, deployment: &str) -> Result<Arc<dyn Source>> {
+    let (primary, told) = (Pool::new(&servers.primary, FEED_SESSIONS), Told::default());
+    let mut lease = primary.live().await?;
+    let committed = Gtids::committed(&mut lease.session).await?;
+    let settings = Settings::read(&mut lease.session).await?;
+    told.add(&committed, settings.binlog_end());
+    let schema = Schema::read(&mut lease.session, &settings.naming, None).await?;
+    primary.give_back(lease);
+
+    let catalog = schema.catalog();
+    let database = Arc::new(Database { settings, schema, told, primary });
+    let role = if servers.replica.is_some() { Role::Replica } else { Role::Primary };
+    let pool = Pool::new(servers.reading(), READING_SESSIONS);
+    let queries = Arc::new(Queries { database: database.clone(), pool, role });
+    Ok(Arc::new(Mysql {
+        database,
+        queries,
+        catalog,
+        servers: servers.clone(),
+        deployment: deployment.into(),
+    }))
+}
+
+#[async_trait]
+impl Source for Mysql {
+    fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    async fn open_index(&self, plan: Arc<Plan>) -> Result<IndexAccess> {
+        let schema = &self.database.schema;
+        self.queries.check_expressions(&plan.root).await?;
+        let mut access =
+            server::open_index(&self.queries, &plan, schema.footing(&plan.used)).await?;
+        access
+            .advice
+            .extend(plan.joins.iter().filter_map(|join| query::unindexed_join(schema, join)));
+        Ok(access)
+    }
+
+    fn obstacles(&self, watched: &Watched) -> Vec<Error> {
+        self.database.settings.obstacles(&self.database.schema, watched)
+    }
+
+    fn advice(&self) -> Vec<String> {
+        let addresses = self.servers.replica.iter().chain([&self.servers.primary]);
+        addresses
+            .filter_map(|address| address.advice())
+            .chain(self.database.settings.advice())
+            .collect()
+    }
+
+    fn setup_script(&self, _: &Watched, _: bool) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    fn teardown_script(&self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    async fn apply(&self, script: Vec<String>) -> Result<()> {
+        debug_assert!(script.is_empty(), "the binlog needs nothing in the schema");
+        Ok(())
+    }
+
+    async fn follow(&self, watched: &Watched, saved: Option<Position>) -> Result<Following> {
+        feed::follow(&self.database, watched, &self.deployment, saved).await
+    }
+
+    async fn tail(&self, watched: &Watched) -> Result<Box<dyn Feed>> {
+        feed::tail(&self.database, watched).await
+    }
 }

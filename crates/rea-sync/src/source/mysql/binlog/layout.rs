@@ -1,0 +1,145 @@
+//! Which tables matter, and where their columns are in the binlog's rows.
+//!
+//! Names, places and sizes come from the event. What a value means (its sign, character set and labels)
+//! comes from the catalog: a row from before a change of type may give a wrong key, which is harmless, as
+//! the DDL follows it in the binlog and makes every document dirty.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::bytes::Parsed;
+use super::table_map::{Columns, Storage, TableMap};
+use crate::plan::{Unlogged, Watched};
+use crate::source::Shape;
+use crate::source::mysql::form::Form;
+use crate::source::mysql::schema::{Cascades, Effect, Naming, Schema, Table};
+
+/// What a change carries.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(in crate::source::mysql) enum Detail {
+    /// The watched columns, as keys and links.
+    Links,
+    /// Every column, as JSON.
+    Rows,
+}
+
+/// The watched tables, and those whose changes cascade to them.
+pub(super) struct Interests {
+    pub naming: Naming,
+    pub tables: BTreeMap<String, Interest>,
+    pub databases: BTreeSet<String>,
+    detail: Detail,
+}
+
+pub(super) struct Interest {
+    pub table: Arc<Table>,
+    /// `None` if it is only a cause of cascades.
+    watched: Option<BTreeSet<String>>,
+    cascades: Cascades,
+}
+
+/// One version of an interesting table.
+pub(super) struct Layout {
+    pub storages: Vec<Storage>,
+    pub picking: Option<Picking>,
+    pub of_delete: Vec<Effect>,
+    /// As in [`Cascades`], by places in the row.
+    pub of_update: Vec<(Vec<usize>, Vec<Effect>)>,
+}
+
+pub(super) struct Picking {
+    pub detail: Detail,
+    pub shape: Arc<Shape>,
+    /// The places of `Shape::columns` and of `Shape::compared`.
+    pub carried: Vec<(usize, Form)>,
+    pub compared: Vec<usize>,
+}
+
+impl Interests {
+    pub fn new(schema: &Schema, watched: &Watched, detail: Detail) -> Self {
+        let interest = |name: &str| {
+            let (table, cascades) =
+                (schema.tables.get(name)?.clone(), schema.cascades(name, watched));
+            Some((name.into(), Interest { table, watched: watched.get(name).cloned(), cascades }))
+        };
+        let tables = schema.with_causes(watched).into_iter().filter_map(interest).collect();
+        Self {
+            naming: schema.naming.clone(),
+            tables,
+            databases: schema.databases_around(watched),
+            detail,
+        }
+    }
+
+    /// The catalog's name for a table, if it is one of these.
+    pub fn find(&self, database: &str, table: &str) -> Option<&str> {
+        let is_it = |own: &Table| {
+            self.naming.is_same(&own.name, table) && self.naming.is_same(&own.database, database)
+        };
+        self.tables.iter().find(|(_, interest)| is_it(&interest.table)).map(|(name, _)| &**name)
+    }
+
+    pub fn watched(&self) -> impl Iterator<Item = &str> {
+        self.tables.keys().map(String::as_str).filter(|name| self.is_watched(name))
+    }
+
+    pub fn is_watched(&self, name: &str) -> bool {
+        self.tables.get(name).is_some_and(|interest| interest.watched.is_some())
+    }
+
+    /// What follows if anything may have happened to this table's rows.
+    pub fn at_worst(&self, name: &str) -> Vec<Effect> {
+        let cascades =
+            self.tables.get(name).into_iter().flat_map(|Interest { cascades, .. }| {
+                cascades
+                    .of_delete
+                    .iter()
+                    .chain(cascades.of_update.iter().flat_map(|(_, effects)| effects))
+            });
+        let tables =
+            cascades.map(|(table, _)| &**table).chain(self.is_watched(name).then_some(name));
+        tables.map(|table| (table.into(), Unlogged::Unknown)).collect()
+    }
+
+    /// `None` if the event does not show the columns that are needed.
+    pub fn layout(&self, name: &str, map: &TableMap<'_>) -> Parsed<Option<Layout>> {
+        let columns = map.columns()?.filter(|columns| !columns.names.is_empty());
+        Ok(columns.and_then(|columns| self.lay_out(name, columns)))
+    }
+
+    fn lay_out(&self, name: &str, Columns { storages, names }: Columns) -> Option<Layout> {
+        let Interest { table, watched, cascades } = &self.tables[name];
+        let place = |column: &String| names.iter().position(|name| name == column);
+        let of_update = cascades.of_update.iter().map(|(columns, effects)| {
+            Some((columns.iter().map(place).collect::<Option<_>>()?, effects.clone()))
+        });
+        let picking = match watched {
+            None => None,
+            Some(watched) => {
+                // This leaves out the server's hidden columns.
+                let known = || names.iter().filter_map(|name| table.column(name));
+                let columns: Vec<_> = match self.detail {
+                    Detail::Links => watched.iter().cloned().collect(),
+                    Detail::Rows => known().map(|column| column.name.clone()).collect(),
+                };
+                // The server need not compute a virtual column for the binlog.
+                let compared =
+                    known().filter(|column| !column.is_virtual || self.detail == Detail::Rows);
+                let compared: Vec<_> = compared.map(|column| column.name.clone()).collect();
+                let carry = |name: &String| Some((place(name)?, table.column(name)?.form.clone()));
+                Some(Picking {
+                    detail: self.detail,
+                    carried: columns.iter().map(carry).collect::<Option<_>>()?,
+                    compared: compared.iter().filter_map(place).collect(),
+                    shape: Arc::new(Shape { table: name.into(), columns, compared }),
+                })
+            }
+        };
+        Some(Layout {
+            picking,
+            of_delete: cascades.of_delete.clone(),
+            of_update: of_update.collect::<Option<_>>()?,
+            storages,
+        })
+    }
+}

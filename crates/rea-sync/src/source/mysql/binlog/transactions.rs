@@ -1,0 +1,340 @@
+//! From events to changes, and to the places between transactions. It does no I/O.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+use mysql_async::binlog::events::{Event, GtidEvent};
+
+use super::bytes::{Bytes, Parsed};
+use super::layout::{Detail, Interests, Layout};
+use super::rows::RowsEvent;
+use super::statement::Statement;
+use super::stream::{File, kind};
+use super::table_map::TableMap;
+use super::xa::{Branch, MAX_HELD_CHANGES};
+use super::{PAGE_CHANGES, Place};
+use crate::plan::{Unlogged, Watched};
+use crate::source::Change;
+use crate::source::mysql::Database;
+use crate::source::mysql::gtid::{Gtid, Gtids};
+use crate::source::mysql::schema::Effect;
+use crate::source::mysql::visibility::Coordinates;
+
+/// Tables get new ids as the server reopens them, so those that are remembered must be let go.
+const MAX_MAPPED_TABLES: usize = 4_096;
+
+/// Why the schema may no longer be as it was read.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Doubt {
+    #[default]
+    None,
+    Statement,
+    /// DDL may have run before the feed began, or with the binlog switched off.
+    Unexplained,
+}
+
+#[derive(Default)]
+pub(super) struct Output {
+    pub changes: Vec<Change>,
+    pub place: Option<Place>,
+    pub doubt: Doubt,
+    pub committed_xids: Vec<String>,
+}
+
+pub(super) struct Decoder {
+    interests: Interests,
+    place: Place,
+    has_moved: bool,
+    /// Of the last transaction that began.
+    coordinates: Coordinates,
+    transaction: Transaction,
+    mapped: HashMap<u64, Mapped>,
+    /// By table, how it was last mapped.
+    definitions: BTreeMap<String, Vec<u8>>,
+    /// The changes of `Place::prepared`, as far as they are known.
+    held: BTreeMap<String, Vec<Change>>,
+    output: Output,
+}
+
+#[derive(Default)]
+struct Transaction {
+    gtid: Option<Gtid>,
+    committed_ms: i64,
+    /// If not, its first statement is all of it.
+    has_begun: bool,
+    branch: Option<Branch>,
+    said: Vec<Effect>,
+}
+
+struct Mapped {
+    definition: Vec<u8>,
+    /// If the table is interesting, its name, and its layout unless that is of no use.
+    interest: Option<(String, Option<Layout>)>,
+}
+
+impl Decoder {
+    pub fn new(database: &Database, place: Place, watched: &Watched, detail: Detail) -> Self {
+        Self {
+            interests: Interests::new(&database.schema, watched, detail),
+            place,
+            has_moved: false,
+            coordinates: Coordinates::default(),
+            transaction: Transaction::default(),
+            mapped: HashMap::default(),
+            definitions: BTreeMap::new(),
+            held: BTreeMap::new(),
+            output: Output { doubt: Doubt::Unexplained, ..Output::default() },
+        }
+    }
+
+    /// Whether the output must be dealt with before the next event. In doubt, that could be misread.
+    pub fn is_due(&self) -> bool {
+        self.output.changes.len() >= PAGE_CHANGES || self.output.doubt > Doubt::None
+    }
+
+    pub fn drain(&mut self) -> Output {
+        let place = std::mem::take(&mut self.has_moved).then(|| self.place.clone());
+        Output { place, ..std::mem::take(&mut self.output) }
+    }
+
+    /// The transactions that any output so far is of.
+    pub fn reach(&self) -> (Gtids, Coordinates) {
+        let mut gtids = self.place.gtids.clone();
+        self.transaction.gtid.iter().for_each(|gtid| gtids.add(gtid));
+        (gtids, self.coordinates)
+    }
+
+    pub fn take(&mut self, event: &Event, file: File) -> Parsed<()> {
+        let (kind, data, first_new) =
+            (event.header().event_type_raw(), event.data(), self.output.changes.len());
+        match kind {
+            kind::GTID | kind::TAGGED_GTID | kind::MARIADB_GTID => self.begin(event, file)?,
+            kind::ANONYMOUS_GTID => {
+                return Err("its transaction has no GTID, as gtid_mode was not ON");
+            }
+            kind::TABLE_MAP => self.map_table(data)?,
+            kind::QUERY | kind::COMPRESSED_QUERY | kind::LOAD_QUERY => {
+                self.run(Statement::parse(kind, data)?)
+            }
+            kind::XID => self.end(),
+            kind::XA_PREPARE => self.prepare(Bytes(data).number(1)? == 1),
+            // The server's own word that it has failed to log something.
+            kind::INCIDENT => self.run(Statement::Unreadable),
+            _ if kind::is_ignorable(kind) => {}
+            _ => self.read_rows(
+                &RowsEvent::parse(kind, data)?
+                    .ok_or("this version of rea does not know that type")?,
+            )?,
+        }
+        if let Some(branch) = &mut self.transaction.branch {
+            let room = MAX_HELD_CHANGES.saturating_sub(self.held.values().map(Vec::len).sum());
+            branch.hold(self.output.changes.drain(first_new..), room);
+        }
+        Ok(())
+    }
+
+    fn begin(&mut self, event: &Event, file: File) -> Parsed<()> {
+        const STANDALONE: u64 = 1;
+        const PREPARED_XA: u64 = 64;
+        let header = event.header();
+        if self.transaction.gtid.is_some() {
+            return Err("the transaction before it has no end");
+        }
+        let mut next = Transaction {
+            committed_ms: i64::from(header.timestamp()) * 1_000,
+            ..Transaction::default()
+        };
+        if header.event_type_raw() == kind::MARIADB_GTID {
+            let mut bytes = Bytes(event.data());
+            let (number, domain, flags) =
+                (bytes.number(8)?, bytes.number(4)? as u32, bytes.number(1)?);
+            next.gtid = Some(Gtid::Mariadb { domain, server: header.server_id(), number });
+            next.has_begun = flags & STANDALONE == 0;
+            next.branch = (flags & PREPARED_XA != 0).then(Branch::new);
+        } else {
+            let gtid: GtidEvent = event.read_event().map_err(|_| "its GTID has an unknown form")?;
+            let tag = gtid.tag().map(|tag| tag.as_str().into()).unwrap_or_default();
+            next.gtid = Some(Gtid::Mysql { origin: (gtid.sid(), tag), number: gtid.gno() });
+            next.committed_ms =
+                next.committed_ms.max(gtid.immediate_commit_timestamp() as i64 / 1_000);
+        }
+        // Unlike those of rows, this event's offset is always there.
+        self.coordinates = Coordinates(file.number, header.log_pos().into());
+        (self.transaction, self.place.file) = (next, file);
+        if self.mapped.len() > MAX_MAPPED_TABLES {
+            self.mapped.clear();
+        }
+        Ok(())
+    }
+
+    fn end(&mut self) {
+        let Transaction { gtid, branch, committed_ms, .. } = std::mem::take(&mut self.transaction);
+        if let Some(branch) = branch {
+            self.commit_branch(branch.changes, branch.tables.into_iter().collect(), committed_ms);
+        }
+        gtid.iter().for_each(|gtid| self.place.gtids.add(gtid));
+        self.has_moved = true;
+    }
+
+    fn prepare(&mut self, is_also_commit: bool) {
+        if let Some(Branch { xid, changes, tables }) =
+            self.transaction.branch.take_if(|_| !is_also_commit)
+        {
+            self.held.extend(changes.map(|changes| (xid.clone(), changes)));
+            self.place.prepared.insert(xid, tables);
+        }
+        self.end();
+    }
+
+    fn commit_branch(
+        &mut self,
+        changes: Option<Vec<Change>>,
+        tables: Vec<String>,
+        committed_ms: i64,
+    ) {
+        let unknown =
+            |(table, cause)| Change::Unlogged { table, cause, committed_ms: Some(committed_ms) };
+        let at_worst = || {
+            tables.iter().flat_map(|table| self.interests.at_worst(table)).map(unknown).collect()
+        };
+        self.output.changes.extend(changes.unwrap_or_else(at_worst));
+    }
+
+    fn map_table(&mut self, data: &[u8]) -> Parsed<()> {
+        let mut bytes = Bytes(data);
+        let (id, _flags, definition) = (bytes.number(6)?, bytes.take(2)?, bytes.0);
+        if self.mapped.get(&id).is_some_and(|known| known.definition == definition) {
+            return Ok(());
+        }
+        let (map, mut interest) = (TableMap::parse(definition)?, None);
+        if let Some(name) = self.interests.find(&map.database, &map.table) {
+            if self
+                .definitions
+                .insert(name.into(), definition.into())
+                .is_none_or(|last| last != definition)
+            {
+                self.output.doubt = Doubt::Unexplained;
+            }
+            interest = Some((name.into(), self.interests.layout(name, &map)?));
+        }
+        self.mapped.insert(id, Mapped { definition: definition.into(), interest });
+        Ok(())
+    }
+
+    fn read_rows(&mut self, event: &RowsEvent<'_>) -> Parsed<()> {
+        /// MariaDB may end a statement with an event that has no rows and no table.
+        const NO_TABLE: [u64; 2] = [0xff_ffff, 0xffff_ffff_ffff];
+        let (name, layout) = match self.mapped.get(&event.table_id) {
+            Some(Mapped { interest: Some(interest), .. }) => interest,
+            None if !NO_TABLE.contains(&event.table_id) => {
+                return Err("no event before it names its table");
+            }
+            _ => return Ok(()),
+        };
+        if let Some(branch) = &mut self.transaction.branch {
+            branch.tables.insert(name.clone());
+        }
+        let (committed_ms, changes) = (self.transaction.committed_ms, &mut self.output.changes);
+        let effects = match layout
+            .as_ref()
+            .map(|layout| event.read(layout, committed_ms, changes))
+            .transpose()?
+        {
+            Some(outcome) if !outcome.is_incomplete => outcome.cascades.concat(),
+            _ => self.interests.at_worst(name),
+        };
+        self.say(effects);
+        Ok(())
+    }
+
+    fn run(&mut self, statement: Statement) {
+        let Self { interests, transaction, .. } = self;
+        let matters = |databases: &[String]| {
+            databases.iter().any(|named| {
+                interests.databases.iter().any(|own| interests.naming.is_same(own, named))
+            })
+        };
+        let unknown = |name: &str| (name.to_owned(), Unlogged::Unknown);
+        let (mut effects, mut doubts) = (Vec::new(), false);
+        match statement {
+            Statement::Begin => transaction.has_begun = true,
+            Statement::End => transaction.has_begun = false,
+            Statement::XaStart => {
+                (transaction.has_begun, transaction.branch) = (true, Some(Branch::new()))
+            }
+            Statement::XaEnd(xid) => {
+                transaction.branch.iter_mut().for_each(|branch| branch.xid.clone_from(&xid))
+            }
+            Statement::XaRollback(xid) => {
+                drop((self.held.remove(&xid), self.place.prepared.remove(&xid)))
+            }
+            Statement::XaCommit(xid) => {
+                // It is unknown if it was prepared before the feed first began.
+                let all = || interests.watched().map(String::from).collect();
+                let tables: Vec<_> =
+                    self.place.prepared.remove(&xid).map_or_else(all, Vec::from_iter);
+                let (changes, committed_ms) = (self.held.remove(&xid), transaction.committed_ms);
+                self.output.committed_xids.extend((!tables.is_empty()).then_some(xid));
+                self.commit_branch(changes, tables, committed_ms);
+            }
+            Statement::Harmless => {}
+            Statement::Truncate((database, table)) => {
+                let name =
+                    interests.find(&database, &table).filter(|name| interests.is_watched(name));
+                effects.extend(name.map(|name| (name.into(), Unlogged::Truncated)));
+            }
+            Statement::Define { tables, databases, names_foreign_keys } => {
+                for name in
+                    tables.iter().filter_map(|(database, table)| interests.find(database, table))
+                {
+                    // A key that is gone from the catalog may have cascaded in what was read before this.
+                    effects.extend(
+                        interests
+                            .at_worst(name)
+                            .into_iter()
+                            .filter(|(table, _)| names_foreign_keys || table == name),
+                    );
+                }
+                doubts = matters(&databases);
+            }
+            Statement::DropDatabase(database) => {
+                let is_in_it = |name: &&str| {
+                    interests.naming.is_same(&interests.tables[*name].table.database, &database)
+                };
+                effects.extend(interests.watched().filter(is_in_it).map(unknown));
+                doubts = matters(&[database]);
+            }
+            Statement::Write { databases } if !matters(&databases) => {}
+            // By way of triggers, views and functions, it may have written to any table.
+            Statement::Write { .. } => effects.extend(interests.watched().map(unknown)),
+            Statement::Unreadable => {
+                (effects, doubts) = (interests.watched().map(unknown).collect(), true)
+            }
+        }
+        self.output.doubt =
+            self.output.doubt.max(if doubts { Doubt::Statement } else { Doubt::None });
+        self.say(effects);
+        if !self.transaction.has_begun {
+            self.end();
+        }
+    }
+
+    /// Once for a transaction is enough, as documents are read only when all of it is visible.
+    fn say(&mut self, effects: Vec<Effect>) {
+        let Transaction { said, branch, committed_ms, .. } = &mut self.transaction;
+        for effect in effects {
+            if !said.contains(&effect) {
+                said.push(effect.clone());
+                let (table, cause) = effect;
+                if let Some(branch) = branch {
+                    branch.tables.insert(table.clone());
+                }
+                self.output.changes.push(Change::Unlogged {
+                    table,
+                    cause,
+                    committed_ms: Some(*committed_ms),
+                });
+            }
+        }
+    }
+}

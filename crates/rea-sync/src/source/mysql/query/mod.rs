@@ -1,0 +1,272 @@
+//! Running the queries that find and build documents.
+
+mod expression;
+mod sql;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use mysql_async::Value as Cell;
+use mysql_async::prelude::Queryable;
+
+use super::connection::{
+    Failure, Lease, PATIENCE, Pool, QUERY_PATIENCE, code, literal, quote, within,
+};
+use super::form::Form;
+use super::key::{self, Argument};
+use super::settings::require_linkable;
+use super::visibility::{self, Role};
+use super::{Database, json};
+use crate::build::Row;
+use crate::error::{Error, Result};
+use crate::plan::Side;
+use crate::source::server::{Paging, Problem, Select, Server, Visit};
+use crate::value::{Value, Values};
+pub(super) use sql::unindexed_join;
+use sql::{Query, Slot, Statement};
+
+/// Keeps a query's values well within the smallest usual `max_allowed_packet`.
+const MAX_LIST_BYTES: usize = 1 << 20;
+
+pub(super) struct Queries {
+    pub database: Arc<Database>,
+    pub pool: Pool,
+    pub role: Role,
+}
+
+/// What a statement's slots are filled from.
+#[derive(Default)]
+struct Arguments<'a> {
+    list: &'a [u8],
+    tag: usize,
+    wanted: &'a [Argument],
+    cursor: &'a [Argument],
+    limit: usize,
+}
+
+impl Queries {
+    /// Returns the number of rows.
+    async fn execute(
+        lease: &mut Lease,
+        query: &Query,
+        statement: &Statement,
+        arguments: Arguments<'_>,
+        visit: Visit<'_>,
+    ) -> Result<usize, Problem> {
+        let fill = |slot: &Slot| match *slot {
+            Slot::List => Cell::Bytes(arguments.list.into()),
+            Slot::Wanted(nth) => arguments.wanted[nth].to_cell(),
+            Slot::Cursor(nth) => arguments.cursor[nth].to_cell(),
+            Slot::Limit => Cell::UInt(arguments.limit as u64),
+        };
+        let (cells, session) =
+            (Vec::from_iter(statement.slots.iter().map(fill)), &mut lease.session);
+        let reading = async {
+            let mut rows = session.connection.exec_iter(&*statement.sql, cells).await?;
+            let computed =
+                rows.columns_ref().iter().skip(1 + query.values.len() + query.fields.len());
+            let (computed, mut count) = (Vec::from_iter(computed.map(Form::of_result)), 0);
+            while let Some(row) = rows.next().await? {
+                count += 1;
+                if let Err(fault) =
+                    visit(&Found { row, query, computed: &computed, first_tag: arguments.tag })
+                {
+                    rows.drop_result().await?;
+                    return Ok(Err(fault));
+                }
+            }
+            Ok::<_, Failure>(Ok(count))
+        };
+        match within(QUERY_PATIENCE, reading).await {
+            Ok(outcome) => outcome.map_err(Problem::Data),
+            Err(Failure::Refused(error)) if is_fault_of_data(&error) => {
+                Err(Problem::Data(format!("the database cannot read it: {}", error.message)))
+            }
+            Err(failure) => Err(failure.at(&session.address).into()),
+        }
+    }
+
+    /// Rows above a cursor are those that share all of it but its last column, then all but two, and so
+    /// on. Asked for in turn, each is one range of an index, on any optimizer and for any type.
+    async fn execute_after(
+        lease: &mut Lease,
+        query: &Query,
+        (tag, wanted): (usize, &[Argument]),
+        (after, mut limit): (&Values, usize),
+        visit: Visit<'_>,
+    ) -> Result<(), Problem> {
+        let cursor = arguments(&query.values, after)
+            .ok_or_else(|| Problem::Data("the type of a key has changed".into()))?;
+        for statement in query.after.iter().rev() {
+            let arguments = Arguments { tag, wanted, cursor: &cursor, limit, list: &[] };
+            limit -= Self::execute(lease, query, statement, arguments, visit).await?;
+            if limit == 0 {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn arguments(forms: &[Form], values: &Values) -> Option<Vec<Argument>> {
+    forms.iter().zip(values).map(|(form, value)| key::argument(form, value)).collect()
+}
+
+/// Most have the SQL state of a data exception. The others: a row too large to sort, text that cannot be
+/// converted, a bad argument, and regular expressions that fail or run too long.
+fn is_fault_of_data(error: &mysql_async::ServerError) -> bool {
+    error.state.starts_with("22")
+        || matches!(error.code, 1038 | 1139 | 1210 | 1300 | 1411 | 1525 | 3143 | 3685..=3700 | 3854)
+}
+
+#[async_trait]
+impl Server for Queries {
+    type Query = Query;
+    type Snapshot = Lease;
+
+    async fn compile(&self, select: Select<'_>) -> Result<Query> {
+        let Database { schema, settings, .. } = &*self.database;
+        let table = &schema.tables[select.table];
+        let looked_up = select.lookup.iter().flat_map(|lookup| lookup.columns);
+        select
+            .values
+            .iter()
+            .chain(looked_up)
+            .try_for_each(|column| require_linkable(table, column))?;
+        // A replica need not have the primary's indexes.
+        let query = Query::new(schema, &select, self.role == Role::Primary);
+        let mut lease = self.pool.live().await?;
+        let prepared = within(PATIENCE, lease.session.connection.prep(&*query.one.sql)).await;
+        let address = &self.pool.address;
+        match prepared {
+            Ok(_) => self.pool.give_back(lease),
+            Err(failure)
+                if matches!(failure.code(), Some(code::TABLE_DENIED | code::COLUMN_DENIED)) =>
+            {
+                let fix = settings.grant("SELECT", &table.sql());
+                return Err(Error::Blocked(format!(
+                    "the account may not read `{}` on {address}; {fix}",
+                    select.table
+                )));
+            }
+            Err(Failure::Refused(error)) if expression::is_fault_of_sql(&error) => {
+                return Err(Error::Invalid(format!(
+                    "the query for `{}` is refused: {}",
+                    select.table, error.message
+                )));
+            }
+            Err(failure) => return Err(failure.at(address)),
+        }
+        Ok(query)
+    }
+
+    async fn snapshot(&self) -> Result<Lease> {
+        self.database.told.snapshot(&self.pool, self.role).await
+    }
+
+    async fn run(
+        &self,
+        lease: &mut Lease,
+        query: &Query,
+        wanted: &[(usize, Values)],
+        paging: Option<Paging<'_>>,
+        visit: Visit<'_>,
+    ) -> Result<(), Problem> {
+        let mut limit = paging.map_or(usize::MAX, |paging| paging.limit);
+        if wanted.len() <= 1 {
+            let (tag, values) = wanted.first().cloned().unwrap_or_default();
+            let Some(wanted) = &arguments(&query.wanted, &values) else { return Ok(()) };
+            if let Some(after) = paging.and_then(|paging| paging.after) {
+                return Self::execute_after(lease, query, (tag, wanted), (after, limit), visit)
+                    .await;
+            }
+            let arguments = Arguments { tag, wanted, limit, ..Arguments::default() };
+            return Self::execute(lease, query, &query.one, arguments, visit).await.map(drop);
+        }
+        let has_shared_tags = wanted.windows(2).any(|pair| pair[0].0 == pair[1].0);
+        let statement =
+            query.many_unique.as_ref().filter(|_| !has_shared_tags).unwrap_or(&query.many);
+        let (mut list, mut groups) = (Vec::new(), wanted.chunk_by(|a, b| a.0 == b.0).peekable());
+        while let Some(group) = groups.next().filter(|_| limit > 0) {
+            for (tag, values) in group {
+                let Some(arguments) = arguments(&query.wanted, values) else { continue };
+                list.extend(if list.is_empty() { b"[[" } else { b",[" });
+                crate::value::write_json(&mut list, tag);
+                for argument in arguments {
+                    list.push(b',');
+                    argument.write_json(&mut list);
+                }
+                list.push(b']');
+            }
+            if list.len() >= MAX_LIST_BYTES || groups.peek().is_none() && !list.is_empty() {
+                list.push(b']');
+                let arguments = Arguments { list: &list, limit, ..Arguments::default() };
+                limit -= Self::execute(lease, query, statement, arguments, visit).await?;
+                list.clear();
+            }
+        }
+        Ok(())
+    }
+
+    async fn release(&self, lease: Lease) {
+        visibility::release(&self.pool, lease).await;
+    }
+
+    fn key_value(&self, table: &str, column: &str, part: &str) -> Option<Value> {
+        key::from_id(self.database.schema.tables[table].form(column), part)
+    }
+
+    async fn count(&self, table: &str) -> Result<u64> {
+        let table = &self.database.schema.tables[table];
+        let query = format!(
+            "SELECT IFNULL(table_rows, 0) FROM information_schema.tables WHERE table_schema = {} AND table_name = {}",
+            literal(&table.database),
+            literal(&table.name)
+        );
+        let (lease, mut rows) = self.pool.lease(|_| query.clone()).await?;
+        self.pool.give_back(lease);
+        Ok(rows.pop().unwrap_or(0))
+    }
+
+    fn missing_index(&self, side: &Side) -> Option<String> {
+        let table = &self.database.schema.tables[&side.table];
+        let part = |name: &String| {
+            let is_long = table
+                .column(name)
+                .is_some_and(|c| c.declared.ends_with("text") || c.declared.ends_with("blob"));
+            format!("{}{}", quote(name), if is_long { "(64)" } else { "" })
+        };
+        let parts = Vec::from_iter(side.columns.iter().map(part)).join(", ");
+        table
+            .index_for(&side.columns)
+            .is_none()
+            .then(|| format!("ALTER TABLE {} ADD INDEX ({parts})", table.sql()))
+    }
+}
+
+/// Its cells are its tag, its values, its fields and its computed fields.
+struct Found<'a> {
+    row: mysql_async::Row,
+    query: &'a Query,
+    computed: &'a [Form],
+    /// What its own tag is counted from.
+    first_tag: usize,
+}
+
+impl Row for Found<'_> {
+    fn tag(&self) -> usize {
+        self.first_tag + self.row.get::<usize, _>(0).unwrap_or(0)
+    }
+
+    fn values(&self, range: Range<usize>) -> Result<Values, String> {
+        let read = |nth: usize| key::read(&self.query.values[nth], &self.row[1 + nth]);
+        range.map(read).collect::<Option<_>>().ok_or_else(|| "has changed its type".into())
+    }
+
+    fn write_field(&self, nth: usize, json: &mut Vec<u8>) -> Result<(), String> {
+        let Query { values, fields, .. } = self.query;
+        let form = fields.get(nth).unwrap_or_else(|| &self.computed[nth - fields.len()]);
+        Ok(json::write(json, form, &self.row[1 + values.len() + nth])?)
+    }
+}

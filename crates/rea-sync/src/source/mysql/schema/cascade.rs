@@ -1,0 +1,97 @@
+//! What foreign keys do to other rows. InnoDB does it below the binlog, which shows only the first cause.
+
+use std::collections::BTreeSet;
+
+use super::{Action, Reference, Schema};
+use crate::plan::{Unlogged, Watched};
+
+/// A watched table, and how it has changed.
+pub(in crate::source::mysql) type Effect = (String, Unlogged);
+
+/// What follows from a change to one table's rows, however many keys away.
+#[derive(Debug, Default)]
+pub(in crate::source::mysql) struct Cascades {
+    pub of_delete: Vec<Effect>,
+    /// Each follows from a change to any of its columns.
+    pub of_update: Vec<(Vec<String>, Vec<Effect>)>,
+}
+
+/// A table, and the columns that were changed, or `None` where rows were deleted.
+type Cause<'a> = (&'a str, Option<&'a [String]>);
+
+impl Schema {
+    /// The watched tables, and those whose changes can cascade to them.
+    pub fn with_causes<'a>(&'a self, watched: &'a Watched) -> BTreeSet<&'a str> {
+        let (mut found, mut open) =
+            (BTreeSet::new(), Vec::from_iter(watched.keys().map(String::as_str)));
+        while let Some(name) = open.pop() {
+            if found.insert(name) {
+                let references =
+                    self.tables.get(name).into_iter().flat_map(|table| &table.references);
+                open.extend(
+                    references
+                        .filter(|reference| reference.acts())
+                        .map(|reference| &*reference.key.table),
+                );
+            }
+        }
+        found
+    }
+
+    pub fn cascades(&self, table: &str, watched: &Watched) -> Cascades {
+        let of_columns = |(_, reference): (&str, &Reference)| {
+            let columns = &reference.key.referenced;
+            (columns.clone(), self.effects((table, Some(columns)), watched))
+        };
+        let of_update =
+            self.references_to(table).map(of_columns).filter(|(_, effects)| !effects.is_empty());
+        Cascades { of_delete: self.effects((table, None), watched), of_update: of_update.collect() }
+    }
+
+    fn references_to<'a>(
+        &'a self,
+        target: &'a str,
+    ) -> impl Iterator<Item = (&'a str, &'a Reference)> {
+        let all = self
+            .tables
+            .iter()
+            .flat_map(|(name, table)| table.references.iter().map(move |one| (&**name, one)));
+        all.filter(move |(_, reference)| reference.key.table == target)
+    }
+
+    fn effects<'a>(&'a self, first: Cause<'a>, watched: &Watched) -> Vec<Effect> {
+        let (mut effects, mut seen, mut open) = (Vec::new(), BTreeSet::new(), vec![first]);
+        while let Some(cause @ (table, changed)) = open.pop() {
+            if !seen.insert(cause) {
+                continue;
+            }
+            for (child, Reference { key, on_delete, on_update, .. }) in self.references_to(table) {
+                let is_touched = |columns: &[String]| {
+                    key.referenced.iter().any(|column| columns.contains(column))
+                };
+                let (deletes, updates) = match changed {
+                    None => (
+                        matches!(on_delete, Action::Cascade | Action::Hidden),
+                        matches!(on_delete, Action::Set | Action::Hidden),
+                    ),
+                    Some(columns) => (false, *on_update != Action::Refuse && is_touched(columns)),
+                };
+                open.extend(deletes.then_some((child, None)));
+                open.extend(updates.then_some((child, Some(&key.columns[..]))));
+                if (deletes || updates) && watched.contains_key(child) {
+                    effects.push((
+                        child.into(),
+                        Unlogged::Cascaded { key: key.clone(), only_deletes: !updates },
+                    ));
+                }
+            }
+        }
+        effects
+    }
+}
+
+impl Reference {
+    pub fn acts(&self) -> bool {
+        self.on_delete != Action::Refuse || self.on_update != Action::Refuse
+    }
+}

@@ -1,0 +1,177 @@
+//! The server's tables, in more detail than the shared catalog keeps.
+
+mod cascade;
+mod read;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write;
+use std::sync::Arc;
+
+use super::connection::quote;
+use super::form::Form;
+use crate::plan::{self, Catalog, ForeignKey, Watched};
+pub(super) use cascade::{Cascades, Effect};
+
+#[derive(Debug, Default)]
+pub(super) struct Schema {
+    pub naming: Naming,
+    /// By their names in the catalog.
+    pub tables: BTreeMap<String, Arc<Table>>,
+    others: Vec<(String, String)>,
+}
+
+/// How the catalog names a table.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Naming {
+    /// The URL's.
+    pub database: String,
+    /// As `lower_case_table_names` has it.
+    pub ignores_case: bool,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(super) struct Table {
+    pub database: String,
+    pub name: String,
+    pub columns: Vec<Column>,
+    pub indexes: Vec<Index>,
+    pub references: Vec<Reference>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Column {
+    pub name: String,
+    pub form: Form,
+    pub declared: String,
+    /// What a generated column is made of.
+    pub generation: String,
+    pub is_virtual: bool,
+}
+
+/// One that lookups can use.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Index {
+    pub name: String,
+    /// As far as its parts are columns.
+    pub columns: Vec<String>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Reference {
+    name: String,
+    pub key: ForeignKey,
+    /// Of the table that it refers to.
+    pub target: (String, String),
+    on_delete: Action,
+    on_update: Action,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Action {
+    Refuse,
+    Cascade,
+    /// To NULL, or to the default.
+    Set,
+    /// The account may not see which.
+    Hidden,
+}
+
+impl Naming {
+    pub fn is_same(&self, one: &str, other: &str) -> bool {
+        one == other || self.ignores_case && one.to_lowercase() == other.to_lowercase()
+    }
+
+    pub fn name(&self, database: &str, table: &str) -> String {
+        if self.is_same(database, &self.database) {
+            table.into()
+        } else {
+            format!("{database}.{table}")
+        }
+    }
+}
+
+impl Schema {
+    pub fn catalog(&self) -> Catalog {
+        let column = |column: &Column| plan::Column {
+            name: column.name.clone(),
+            kind: column.form.kind(),
+            is_array: matches!(column.form, Form::Set(..)),
+        };
+        let table = |(name, table): (&String, &Arc<Table>)| {
+            Arc::new(plan::Table {
+                name: name.clone(),
+                columns: table.columns.iter().map(column).collect(),
+                key: table.key().into(),
+                foreign_keys: table
+                    .references
+                    .iter()
+                    .map(|reference| reference.key.clone())
+                    .collect(),
+            })
+        };
+        Catalog {
+            tables: self.tables.iter().map(table).collect(),
+            others: self.others.clone(),
+            default_schema: Some(self.naming.database.clone()),
+        }
+    }
+
+    /// The databases whose schemas bear on these tables, and the URL's.
+    pub fn databases_around(&self, watched: &Watched) -> BTreeSet<String> {
+        let tables = self.with_causes(watched).into_iter().filter_map(|name| self.tables.get(name));
+        tables.map(|table| table.database.clone()).chain([self.naming.database.clone()]).collect()
+    }
+
+    /// Whether `part`, which was read from these databases only, says the same of them.
+    pub fn agrees_with(&self, part: &Self, databases: &BTreeSet<String>) -> bool {
+        self.tables.iter().filter(|(_, table)| databases.contains(&table.database)).eq(&part.tables)
+    }
+
+    /// The types of the columns that a plan uses. Whatever else DDL does to rows, the binlog shows the DDL.
+    pub fn footing(&self, used: &BTreeMap<String, BTreeSet<String>>) -> Vec<u8> {
+        let mut footing = String::new();
+        for (name, used) in used {
+            let table = &self.tables[name];
+            for column in table.columns.iter().filter(|column| used.contains(&column.name)) {
+                let Column { name, declared, generation, form, .. } = column;
+                let collation = form.collation().map_or("", |collation| &collation.name);
+                // Writing to a string cannot fail.
+                let _ =
+                    writeln!(footing, "{}.{name} {declared} {collation} {generation}", table.sql());
+            }
+        }
+        footing.into()
+    }
+}
+
+impl Table {
+    pub fn sql(&self) -> String {
+        format!("{}.{}", quote(&self.database), quote(&self.name))
+    }
+
+    pub fn key(&self) -> &[String] {
+        self.indexes
+            .iter()
+            .find(|index| index.name == "PRIMARY")
+            .map_or(&[], |index| &index.columns)
+    }
+
+    pub fn column(&self, name: &str) -> Option<&Column> {
+        self.columns.iter().find(|column| column.name == name)
+    }
+
+    /// The form of a column that a plan names.
+    pub fn form(&self, name: &str) -> &Form {
+        &self.column(name).expect("the plan was made from this schema").form
+    }
+
+    /// The index that starts with the most of these columns: the primary key or the shortest among equals.
+    pub fn index_for(&self, columns: &[String]) -> Option<&Index> {
+        let served =
+            |index: &Index| index.columns.iter().take_while(|c| columns.contains(c)).count();
+        let useful = self.indexes.iter().filter(|index| served(index) > 0);
+        useful.min_by_key(|index| {
+            (usize::MAX - served(index), index.name != "PRIMARY", index.columns.len())
+        })
+    }
+}
