@@ -4,10 +4,9 @@ use std::io::Write;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use mysql_async::Value as Cell;
-use serde::de::IgnoredAny;
 
 use super::form::Form;
-use crate::value::write_json;
+use crate::value::{write_json, write_json_text};
 
 /// `cell` is as a prepared query gives the column. The error says what is wrong with it.
 pub(super) fn write(json: &mut Vec<u8>, form: &Form, cell: &Cell) -> Result<(), &'static str> {
@@ -30,7 +29,7 @@ pub(super) fn write(json: &mut Vec<u8>, form: &Form, cell: &Cell) -> Result<(), 
             let text = str::from_utf8(bytes).map_err(|_| "is not valid UTF-8")?;
             match form {
                 Form::Decimal { .. } => write_decimal(json, text)?,
-                Form::Json(_) => write_compact(json, text)?,
+                Form::Json(_) => write_json_text(json, text).ok_or("is not valid JSON")?,
                 Form::Set(..) => write_json(json, Vec::from_iter(text.split_terminator(','))),
                 _ => write_json(json, text),
             }
@@ -86,17 +85,5 @@ pub(super) fn write_decimal(json: &mut Vec<u8>, text: &str) -> Result<(), &'stat
     let zeros = whole.len() - whole.trim_start_matches('0').len().max(1);
     // Writing to a vector cannot fail.
     let _ = write!(json, "{sign}{}", &digits[zeros..]);
-    Ok(())
-}
-
-/// Without the space between tokens. Numbers stay as they are spelled.
-fn write_compact(json: &mut Vec<u8>, text: &str) -> Result<(), &'static str> {
-    serde_json::from_str::<IgnoredAny>(text).map_err(|_| "is not valid JSON")?;
-    let (mut is_in_string, mut is_escaped) = (false, false);
-    json.extend(text.bytes().filter(|byte| {
-        is_in_string ^= *byte == b'"' && !is_escaped;
-        is_escaped = *byte == b'\\' && !is_escaped;
-        is_in_string || !byte.is_ascii_whitespace()
-    }));
     Ok(())
 }
