@@ -11,7 +11,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 /// Only a failing test waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 pub const PREAMBLE: &str = "listen = '127.0.0.1:0'\n[source.db]\nurl = 'sqlite:app.db'\n";
 
 pub const MUSIC: &str = "

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use crate::engines::Engine;
 use crate::model::{INDEXES, SCHEMA, expected, random_statement, random_transaction, seeds};
 use crate::support::*;
 
@@ -77,3 +78,40 @@ fn every_source_ends_equal_to_its_database(server: &Server) {
     }
 }
 on_each_database!(alone every_source_ends_equal_to_its_database);
+
+/// Each engine has another kind of database before it.
+fn every_sink_ends_equal_to_its_database(source: &'static str, sink: &'static str) {
+    let (Some(source), Some(sink)) = (Server::shared(source), Server::alone(sink)) else { return };
+    for seed in seeds(1) {
+        let (database, engine, site) =
+            (Database::create(&source), Engine::on(&sink), Site::empty());
+        let (to_source, to_sink) = (Proxy::to(&source), Proxy::to(&sink));
+        let listings = format!("{}_listings", engine.index);
+        let indexes = engine
+            .place(INDEXES)
+            .replace("[index.listings]", &format!("[index.{listings}]\nsink = 'engine'"));
+        let rest = engine.sink_at(&to_sink.url(&engine.url)) + &indexes;
+        site.write("rea.toml", database.config(&to_source.url(&database.url), &rest));
+        let (seed, names) = (seed + u64::from(sink.port()), [&*engine.index, &listings]);
+        survive(seed, &database, &site, names, &sink, &[&to_source, &to_sink]);
+    }
+}
+
+mod every_sink_ends_equal_to_its_database {
+    use super::every_sink_ends_equal_to_its_database as test;
+
+    #[test]
+    fn opensearch() {
+        test("postgres", "opensearch");
+    }
+
+    #[test]
+    fn opensearch2() {
+        test("mysql", "opensearch2");
+    }
+
+    #[test]
+    fn meilisearch() {
+        test("mariadb", "meilisearch");
+    }
+}

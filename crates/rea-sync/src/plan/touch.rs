@@ -8,7 +8,6 @@ pub(crate) enum Unlogged {
     /// The table, or a partition of it, was emptied.
     Truncated,
     /// This foreign key of the table acted, as the row that it refers to was changed or deleted.
-    #[allow(dead_code)]
     Cascaded { key: ForeignKey, only_deletes: bool },
     /// Anything may have happened to the table.
     Unknown,

@@ -67,6 +67,10 @@ pub(super) fn merge(pending: impl IntoIterator<Item = Task>) -> VecDeque<Task> {
             other => drop(others.insert(other)),
         }
     }
+    // A sweep has the database's word behind it, and leaves an audit nothing to find.
+    if others.contains(&Task::SWEEP) {
+        others.shift_remove(&Task::AUDIT);
+    }
     by_join
         .into_iter()
         .filter_map(|(join, links)| Task::parents(join, links))
