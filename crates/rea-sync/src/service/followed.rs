@@ -118,10 +118,9 @@ pub(super) async fn known_copy(journal: &Journal, index: &Index) -> Result<Optio
     Ok(stored(journal, index).await?.sink)
 }
 
-pub(super) async fn note_lost(journal: &Journal, index: &Index, cause: String) -> Result<()> {
+pub(super) async fn note_disturbed(journal: &Journal, index: &Index) -> Result<()> {
     let (mut followed, mut commit) = (stored(journal, index).await?, Commit::default());
-    tracing::warn!("index `{}`: {cause}", index.name());
-    followed.owe("the sink no longer holds what was written");
+    followed.owe("something else may have changed it");
     commit.put(FOLLOWED, index.name(), encode(&followed));
     Ok(journal.log.commit(commit).await?)
 }

@@ -65,11 +65,8 @@ impl Writing {
                     () = self.probe_until_lost(&*session) => {}
                 }
                 index.set_open(false);
-                if let Err(SinkError::Lost(cause)) = session.probe().await {
-                    let noted = followed::note_lost(&self.building.journal, index, cause).await;
-                    if index.report(Stage::Sink, noted).is_ok() {
-                        continue;
-                    }
+                if self.has_ended(&*session).await {
+                    continue;
                 }
             }
             tokio::select! {
@@ -90,12 +87,27 @@ impl Writing {
         Ok(session)
     }
 
+    /// Whether the session has failed for good, and all that follows from that is in the log.
+    async fn has_ended(&self, session: &dyn Session) -> bool {
+        let Building { index, journal, .. } = &*self.building;
+        let Some(cause) = session.probe().await.err().filter(SinkError::ends_session) else {
+            return false;
+        };
+        let is_disturbed = matches!(cause, SinkError::Disturbed(_));
+        let _ = index.report::<()>(Stage::Sink, Err(cause.into()));
+        while is_disturbed && let Err(error) = followed::note_disturbed(journal, index).await {
+            let _ = index.report::<()>(Stage::Sink, Err(error));
+            tokio::time::sleep(OPEN_AGAIN).await;
+        }
+        true
+    }
+
     async fn probe_until_lost(&self, session: &dyn Session) {
         let probes = &self.building.index.probes;
         loop {
             let request = probes.latest_request();
             match session.probe().await {
-                Err(SinkError::Lost(_)) => return,
+                Err(error) if error.ends_session() => return,
                 Err(error) => drop(self.note(Some(Error::from_opening(error)), request)),
                 Ok(()) => {
                     self.note(None, request);

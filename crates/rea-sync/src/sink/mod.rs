@@ -176,9 +176,13 @@ pub enum SinkError {
     /// As `Unavailable`, until a person does what the message says.
     #[error("{0}")]
     Refused(String),
-    /// The index no longer holds what the session wrote, which has failed for good. Load it again.
+    /// The session has failed for good, as its copy of the index cannot be found. The identity of the
+    /// next one tells whether that is really gone: an engine that is starting may know no index.
     #[error("{0}")]
     Lost(String),
+    /// The session has failed for good, as something else has written to its copy. Load that again.
+    #[error("{0}")]
+    Disturbed(String),
     /// Some writes must be made again later. The others were accepted or rejected.
     #[error("{cause}")]
     Partial {
@@ -189,4 +193,10 @@ pub enum SinkError {
         /// As from a call that succeeds.
         rejected: Vec<Rejected>,
     },
+}
+
+impl SinkError {
+    pub(crate) fn ends_session(&self) -> bool {
+        matches!(self, Self::Lost(_) | Self::Disturbed(_))
+    }
 }

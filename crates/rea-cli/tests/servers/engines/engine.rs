@@ -69,7 +69,8 @@ impl Engine {
         if let Some(key) = self.key() {
             request = request.bearer_auth(key);
         }
-        if body.is_null() { request } else { request.json(&body) }.send()?.json()
+        let answer = if body.is_null() { request } else { request.json(&body) }.send()?;
+        Ok(answer.json().unwrap_or_default())
     }
 
     /// The paths of this test's real indexes.

@@ -1,7 +1,13 @@
 //! OpenSearch and Meilisearch as sinks.
 
+mod access;
 mod documents;
 mod engine;
+mod faults;
+mod gateway;
+mod ownership;
+mod parked;
+mod search;
 
 use std::ops::Deref;
 
@@ -9,6 +15,7 @@ use serde_json::Value;
 
 use crate::support::{Server, Site};
 pub use engine::Engine;
+use gateway::Gateway;
 
 /// A SQLite database whose index `main` is in an engine, under the test's own name.
 struct Setup {
@@ -28,6 +35,31 @@ impl Setup {
     fn new(server: &Server, schema: &str, definition: &str) -> Self {
         let engine = Engine::on(server);
         Self { site: Site::new(schema, &(engine.sink() + &engine.place(definition))), engine }
+    }
+
+    fn behind_a_gateway(server: &Server, schema: &str, definition: &str) -> (Self, Gateway) {
+        let (engine, gateway) = (Engine::on(server), Gateway::to(&server.url));
+        let site = Site::new(schema, &(engine.sink_at(&gateway.url) + &engine.place(definition)));
+        (Self { site, engine }, gateway)
+    }
+
+    fn define(&self, definition: &str) {
+        self.configure(&(self.engine.sink() + &self.engine.place(definition)));
+    }
+
+    /// Gives the index a `mapping` file, as an editor on Windows would save it.
+    fn map(&self, definition: &str, mapping: &Value) {
+        self.write("mapping.json", format!("\u{feff}{mapping:#}\n").replace('\n', "\r\n"));
+        self.define(&definition.replace("[index.main]", "[index.main]\nmapping = 'mapping.json'"));
+    }
+
+    /// Asks the running service.
+    fn api(&self, path: &str) -> (u16, Value) {
+        let [address, token] = ["rea-data/address", "rea-data/token"].map(|file| self.read(file));
+        let http = reqwest::blocking::Client::builder().no_proxy().build().unwrap();
+        let request = http.get(format!("http://{}/{path}", address.trim()));
+        let answer = request.bearer_auth(token.trim()).send().unwrap();
+        (answer.status().as_u16(), answer.json().unwrap_or_default())
     }
 
     fn index(&self) -> &str {

@@ -55,7 +55,7 @@ impl Batches {
                     waiting.push(sending);
                     continue;
                 }
-                (Err(lost @ SinkError::Lost(_)), _) => return Err(lost),
+                (Err(error), _) if error.ends_session() => return Err(error),
                 (Err(error), _) => {
                     waiting.push(sending);
                     trouble = Some(error);

@@ -85,8 +85,8 @@ impl EngineSession {
             return Err(lost.clone());
         }
         let outcome = call.await;
-        if let Err(lost @ SinkError::Lost(_)) = &outcome {
-            self.lost.get_or_init(|| lost.clone());
+        if let Some(error) = outcome.as_ref().err().filter(|error| error.ends_session()) {
+            self.lost.get_or_init(|| error.clone());
         }
         outcome
     }

@@ -73,12 +73,14 @@ impl Reader {
         while page.len() < limit && first < PARTS {
             let parts = ((limit - page.len()) as f64 * 1.1 / per_part).min(PARTS as f64) as u64;
             let last = (first + parts).min(PARTS - 1);
-            let filter = format!("{PART_FIELD} {first} TO {last}");
+            // A document that rea did not write has no part stored.
+            let filter = format!("{PART_FIELD} {first} TO {last} OR {PART_FIELD} NOT EXISTS");
             let body =
                 json!({ "filter": filter, "limit": u32::MAX, "fields": only.map(|field| [field]) });
             for stored in self.post("/documents/fetch", &body).await?.read::<Fetched>()?.results {
                 let document = self.document(&stored, &[])?;
-                if Some(place(&document.id)) > after {
+                let own = place(&document.id);
+                if (first..=last).contains(&own.0) && Some(own) > after {
                     page.push(document);
                 }
             }

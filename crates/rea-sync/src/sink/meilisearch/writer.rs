@@ -57,7 +57,7 @@ impl TaskWriter {
         let is_unknown = |uid: &&u64| Some(**uid) > account.through && Some(**uid) != account.own;
         for &uid in newest.iter().filter(is_unknown) {
             if Some(uid) < account.own || !std::mem::take(&mut account.is_in_doubt) {
-                return Err(SinkError::Lost(client.about(format!(
+                return Err(SinkError::Disturbed(client.about(format!(
                     "task {uid} wrote to `{name}`, and was either a late request or not rea's"
                 ))));
             }
@@ -82,7 +82,7 @@ impl TaskWriter {
         account.is_in_doubt = !answer.status.is_client_error();
         let fault = match answer.status {
             StatusCode::PAYLOAD_TOO_LARGE => return Ok(Sent::TooLarge),
-            StatusCode::BAD_REQUEST => Some(answer.fault()),
+            StatusCode::BAD_REQUEST if is_a_documents(&answer.fault()) => Some(answer.fault()),
             _ => {
                 let uid = tasks::uid(&answer)?;
                 (account.own, account.is_in_doubt) = (Some(uid), false);
