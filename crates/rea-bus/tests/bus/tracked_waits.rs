@@ -76,6 +76,31 @@ fn a_wait_for_its_own_key_is_told_on_a_retry_and_while_another_call_runs() {
 }
 
 #[test]
+fn a_wait_for_its_own_key_is_told_after_an_event_with_that_key_was_discarded() {
+    let (bus, gates, told) = (Bus::new(), [Gate::new(), Gate::new()], Seen::new());
+    let (own, [first, other], record) = (bus.clone(), gates.clone(), told.clone());
+    let builder = bus.subscribe::<u32>("t").concurrency(3).buffer(1, Overflow::DropOldest);
+    let subscription = builder.handle(move |event| match *event.payload() {
+        1 => {
+            first.pass();
+            let mut tracked = own.event("t", 0_u32).key(1).publish_tracked_blocking().unwrap();
+            record.push(tracked.wait_timeout(PATIENCE / 2).is_some_and(|so| so.would_deadlock));
+        }
+        2 => other.pass(),
+        _ => {}
+    });
+    for (gate, key) in gates.iter().zip([1_u32, 2]) {
+        bus.event("t", key).key(key).publish_blocking().unwrap();
+        gate.await_arrivals(1);
+    }
+    bus.event("t", 0_u32).key(1).publish_blocking().unwrap();
+    await_accepted(subscription.as_ref().unwrap(), 3);
+    gates[0].open();
+    assert_eq!(told.at_least(1), [true]);
+    gates[1].open();
+}
+
+#[test]
 fn an_async_handler_and_an_audit_are_told_too() {
     let (bus, told) = (Bus::new(), Seen::new());
     let (own, record) = (bus.clone(), told.clone());

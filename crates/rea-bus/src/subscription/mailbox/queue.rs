@@ -209,7 +209,7 @@ impl<T> Queue<T> {
         Some(entry)
     }
 
-    /// Takes out an entry that is first in its line, and holds its key.
+    /// Takes out an entry that is first in its line, and holds its key unless another call does.
     fn remove(&mut self, id: SlotId, call: CallId) -> Slot<T> {
         let slot = self.slots.remove(id as usize);
         self.ready_len -= usize::from(slot.is_ready);
@@ -223,7 +223,7 @@ impl<T> Queue<T> {
         }
         let key = slot.entry.as_ref().and_then(|entry| entry.event.key());
         if let Some(line) = key.and_then(|key| self.lines.get_mut(key)) {
-            line.holder = Some(call);
+            line.holder.get_or_insert(call);
             line.ends = slot.next_in_line.zip(line.ends.map(|(_, last)| last));
         }
         slot
