@@ -68,6 +68,12 @@ impl Inside {
     pub(crate) fn enter(caller: Caller, call: CallId) -> Self {
         Self(CURRENT.with(|current| current.replace(Some((caller, call)))))
     }
+
+    /// For user code that others wait for, and that therefore may not wait itself.
+    #[inline]
+    pub(crate) fn routing(bus: u64) -> Self {
+        Self::enter(Caller { bus, subscription: Caller::ROUTING }, CallId::NONE)
+    }
 }
 
 impl Drop for Inside {

@@ -95,6 +95,23 @@ fn ten_million_distinct_keys_leave_nothing_behind() {
 }
 
 #[test]
+fn a_key_that_is_never_read_keeps_only_the_receipts_that_are_awaited() {
+    let (_turn, bus) = (turn(), Bus::new());
+    let mut unread = bus.subscribe::<u64>("t").buffer(1, Overflow::LatestPerKey).stream().unwrap();
+    let mut awaited = Vec::new();
+    let growth = peak_growth(500_000, |number| {
+        let tracked = bus.event("t", number).key(7).publish_tracked_blocking().unwrap();
+        if number % 1_000 == 0 {
+            awaited.push(tracked);
+            assert!(bus.wait_idle_blocking(Duration::from_secs(30)));
+        }
+    });
+    assert!(growth < 8 * MIB, "{growth}");
+    unread.try_recv().unwrap();
+    assert!(awaited.into_iter().all(|tracked| tracked.wait_blocking().is_handled()));
+}
+
+#[test]
 fn a_million_subscriptions_come_and_go_without_a_trace() {
     let (_turn, bus) = (turn(), Bus::new());
     let growth = peak_growth(1_000_000, |number| {

@@ -44,6 +44,8 @@ pub(super) struct State {
     listing: Option<Box<Listing>>,
     /// Its subscription is paused, so waiting for it could take any time.
     pub(super) stalled: bool,
+    /// Nobody passes, whatever the room, until its subscription has caught up with merging.
+    pub(super) barred: bool,
     pub(super) waiters: WaitList,
 }
 
@@ -107,6 +109,12 @@ impl Gate {
     pub(crate) fn set_stalled(&self, stalled: bool, wakers: &mut Vec<Waker>) {
         let mut state = self.state.lock();
         state.stalled = stalled;
+        state.waiters.take_all(wakers);
+    }
+
+    pub(crate) fn set_barred(&self, barred: bool, wakers: &mut Vec<Waker>) {
+        let mut state = self.state.lock();
+        state.barred = barred;
         state.waiters.take_all(wakers);
     }
 

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::{Lane, Member, Routed};
-use crate::context::{CallId, Caller, Inside};
+use crate::context::Inside;
 use crate::event::{Batch, Payload};
 use crate::pool::{Task, TaskRef, Worker};
 use crate::sync::{spin_for, survive};
@@ -25,8 +25,7 @@ impl<T: Payload> Task for Lane<T> {
         let (batch, mut wakers) = self.take_batch()?;
         let mut barriers = std::mem::take(&mut wakers.barriers);
         wake_all(wakers.publishers);
-        let _inside =
-            Inside::enter(Caller { bus: self.bus_id, subscription: Caller::ROUTING }, CallId::NONE);
+        let _inside = Inside::routing(self.bus_id);
         let mut ready = Vec::new();
         let mut deliveries = 0;
         // A panic here would be a fault of the bus; the lane must still run again.

@@ -43,18 +43,20 @@ impl Toll {
         waiter: Option<&mut Waiter>,
     ) -> Result<(), Shut> {
         let mut state = self.gate.state.lock();
-        if state.free <= 0 {
-            self.unlisted.list(&self.gate, &mut state);
-        }
-        if state.free > 0 && self.gate.counting.in_advance {
-            self.prepaid = std::mem::take(&mut state.free) as usize;
-            return Ok(());
-        }
-        if state.free > 0 || key.is_some_and(|key| state.is_listed(key)) {
-            return Ok(());
-        }
-        if state.stalled {
-            return Err(Shut::Stalled);
+        if !state.barred {
+            if state.free <= 0 {
+                self.unlisted.list(&self.gate, &mut state);
+            }
+            if state.free > 0 && self.gate.counting.in_advance {
+                self.prepaid = std::mem::take(&mut state.free) as usize;
+                return Ok(());
+            }
+            if state.free > 0 || key.is_some_and(|key| state.is_listed(key)) {
+                return Ok(());
+            }
+            if state.stalled {
+                return Err(Shut::Stalled);
+            }
         }
         waiter.into_iter().for_each(|waiter| waiter.enter(&self.gate, &mut state.waiters));
         Err(Shut::Full)

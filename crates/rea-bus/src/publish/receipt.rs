@@ -103,6 +103,15 @@ impl Receipt {
         Self { tally: self.tally.clone(), place }
     }
 
+    /// Whether anyone can still learn the outcome. Once false, it stays so.
+    ///
+    /// Each open receipt holds the tally once, and is counted under its lock, so any further holder
+    /// is a `Tracked`, or one that is about to let go.
+    pub(crate) fn is_awaited(&self) -> bool {
+        let tally = self.tally.lock();
+        Arc::strong_count(&self.tally) > tally.open_receipts as usize
+    }
+
     /// Closes a receipt that stands for no outcome.
     pub(crate) fn routed(mut self) {
         self.close(|_| {});

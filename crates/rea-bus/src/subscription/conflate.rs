@@ -2,9 +2,11 @@
 
 use foldhash::HashMap;
 
+use super::lifecycle::Home;
 use super::mailbox::{Entry, Merge, Outbox};
 use super::subscriber::{State, Subscriber};
 use super::{Discard, Failure};
+use crate::context::{self, Inside};
 use crate::event::Payload;
 use crate::lane::Segment;
 use crate::sync::{MutexGuard, shielded, survive};
@@ -43,13 +45,19 @@ impl<T: Payload> Subscriber<T> {
             return state;
         }
         drop(state);
+        // Nothing leaves the buffer meanwhile, so the user's code must not wait, on whichever thread.
+        // A sender to a buffer by itself stays what it is to its own bus.
+        let trace = context::trace();
+        let inside = (!matches!(self.home, Home::Alone)).then(|| Inside::routing(self.caller.bus));
         merges.iter_mut().for_each(|merge| self.fold(merge));
+        drop(inside);
+        context::set_trace(trace);
         let mut state = self.state.lock();
         state.mailbox.merged(merges, &self.rules, outbox);
         state
     }
 
-    /// Leaves one entry that stands for all: the newest event, the highest priority, every receipt.
+    /// Leaves one entry that stands for all: the newest event, the highest priority, the receipts.
     fn fold(&self, Merge { kept, newer, .. }: &mut Merge<T>) {
         let merge = self.callbacks().and_then(|callbacks| callbacks.merge.as_ref());
         for Entry { mut event, mut ticket } in newer.drain(..) {
@@ -65,8 +73,7 @@ impl<T: Payload> Subscriber<T> {
                 }
                 None => None,
             };
-            kept.ticket.credits += ticket.credits;
-            kept.ticket.receipts.append(&mut ticket.receipts);
+            kept.ticket.absorb(&mut ticket);
             let inherited = kept.ticket.doomed.take().filter(|_| merge.is_some());
             kept.ticket.doomed = ticket.doomed.or(inherited);
             let older = std::mem::replace(&mut kept.event, event);

@@ -336,6 +336,7 @@ impl<T: Payload> SubscriptionBuilder<T> {
             paid_from: 0,
             gate_stands: false,
             gate_stalled: false,
+            gate_barred: false,
             departure: Departure::Present,
             timers: [None, None],
             waiters: WaitList::default(),

@@ -17,7 +17,7 @@ use super::rules::Rules;
 use super::{AnySubscriber, Discard, Overflow};
 use crate::bus::{Core, Spawner};
 use crate::clock::{Clock, Timer};
-use crate::context::{CallId, Caller, Inside};
+use crate::context::{Caller, Inside};
 use crate::event::{EventRef, Payload};
 use crate::lane::{Gate, Window};
 use crate::pool::{Pool, TaskRef};
@@ -87,6 +87,7 @@ pub(super) struct State<T> {
     pub(super) paid_from: u64,
     pub(super) gate_stands: bool,
     pub(super) gate_stalled: bool,
+    pub(super) gate_barred: bool,
     pub(super) departure: Departure,
     /// By `Alarm`.
     pub(super) timers: [Option<Box<Timer>>; 2],
@@ -116,10 +117,7 @@ impl<T: Payload> Wake for Ringer<T> {
         let Some(subscriber) = self.0.upgrade() else { return };
         let Subscriber { rules, control, .. } = &*subscriber;
         // The discard hook may run here, and every other alarm waits for it.
-        let _inside = Inside::enter(
-            Caller { subscription: Caller::ROUTING, ..subscriber.caller },
-            CallId::NONE,
-        );
+        let _inside = Inside::routing(subscriber.caller.bus);
         let due = subscriber.change(|state, outbox| {
             state.timers[self.1 as usize] = None;
             match self.1 {
@@ -236,6 +234,12 @@ impl<T: Payload> Subscriber<T> {
         if state.gate_stalled != mailbox.is_paused(rules) {
             state.gate_stalled = !state.gate_stalled;
             rules.gate.set_stalled(state.gate_stalled, &mut outbox.wakers);
+        }
+        if state.gate_barred != mailbox.merging_lags() {
+            state.gate_barred = !state.gate_barred;
+            rules.gate.set_barred(state.gate_barred, &mut outbox.wakers);
+            // This takes back what the lane had in advance.
+            self.place_gate(state.gate_stands, |_| {});
         }
         if state.gate_stands != self.wants_gate(mailbox) {
             state.gate_stands = !state.gate_stands;

@@ -1,7 +1,9 @@
+use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures::FutureExt;
-use rea_bus::{Bus, LANE_CAPACITY, Overflow, Refusal, SubscribeError, Subscription};
+use rea_bus::{Buffer, Bus, LANE_CAPACITY, Overflow, Refusal, SubscribeError, Subscription};
 
 use crate::support::*;
 
@@ -215,6 +217,30 @@ fn merging_combines_payloads_and_keeps_the_higher_priority() {
     await_accepted(&subscription, 5);
     gate.open();
     assert_eq!(seen.at_least(2), [123, 9]);
+}
+
+#[test]
+fn a_sender_cannot_outrun_a_merge_that_another_is_busy_with() {
+    let merging = Gate::new();
+    let hold = merging.clone();
+    let buffer = Buffer::new(4, Overflow::LatestPerKey).key(|_: &usize| 7).merge(move |a, b| {
+        hold.pass();
+        a + b
+    });
+    let (sender, mut receiver) = buffer.channel().unwrap();
+    sender.try_send(1).unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| sender.try_send(1).unwrap());
+        merging.await_arrivals(1);
+        let taken = (0..2 * LANE_CAPACITY).take_while(|_| sender.try_send(1).is_ok()).count();
+        let (mut last, woken) = (Box::pin(sender.send(1)), Arc::new(Woken(Seen::new(), 0)));
+        let polled = last.poll_unpin(&mut Context::from_waker(&woken.clone().into()));
+        merging.open();
+        assert_eq!((taken, polled), (LANE_CAPACITY, Poll::Pending));
+        woken.0.at_least(1);
+        assert_eq!(last.now_or_never(), Some(Ok(())));
+    });
+    assert_eq!(receiver.try_recv(), Ok(LANE_CAPACITY + 3));
 }
 
 #[test]

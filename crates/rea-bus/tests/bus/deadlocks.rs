@@ -276,3 +276,33 @@ fn a_handler_may_use_the_room_that_its_earlier_calls_left() {
     gate.open();
     assert_eq!(answers.at_least(64), [true; 64]);
 }
+
+#[test]
+fn a_merge_that_would_have_to_wait_is_told_on_a_handlers_thread_too() {
+    /// Copying it waits for its gate.
+    struct Held(Option<Gate>);
+
+    impl Clone for Held {
+        fn clone(&self) -> Self {
+            self.0.iter().for_each(Gate::pass);
+            Self(None)
+        }
+    }
+
+    let (bus, copying, told) = (Bus::new(), Gate::new(), Seen::new());
+    let (own, record) = (bus.clone(), told.clone());
+    let builder = bus.subscribe::<Held>("t").buffer(1, Overflow::LatestPerKey).concurrency(2);
+    let builder = builder.merge(move |_, _| {
+        let sent = own.event("t", Held(None)).key(8).publish_timeout(PATIENCE / 2);
+        record.push(sent.is_err_and(|e| matches!(e.refusal(), Refusal::WouldDeadlock { .. })));
+        Held(None)
+    });
+    let subscription = builder.handle(|_| {}).unwrap();
+    // What arrives while a runner copies is left for that runner to merge.
+    bus.event("t", Held(Some(copying.clone()))).key(7).try_publish().unwrap();
+    copying.await_arrivals(1);
+    bus.event("t", Held(None)).key(7).try_publish().unwrap();
+    eventually(|| subscription.stats().counts.accepted == 2);
+    copying.open();
+    assert_eq!(told.at_least(1), [true]);
+}

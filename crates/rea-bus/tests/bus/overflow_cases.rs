@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::task::{Context, Poll, Wake, Waker};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use futures::executor::block_on;
@@ -225,14 +225,6 @@ fn dropping_the_receiver_hooks_what_was_left() {
             drop(case.ends);
             assert_eq!(case.hooked.now(), each(all(&[1..=5]), Discard::Unsubscribed));
         }
-    }
-}
-
-struct Woken(Seen<u8>, u8);
-
-impl Wake for Woken {
-    fn wake(self: Arc<Self>) {
-        self.0.push(self.1);
     }
 }
 

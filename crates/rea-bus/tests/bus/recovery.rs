@@ -250,3 +250,21 @@ fn no_policy_comes_between_a_panicking_filter_and_the_dead_letters() {
         assert_eq!((counts.dead_lettered, counts.discarded), (2, 0), "{overflow:?}");
     }
 }
+
+#[test]
+fn redelivery_cannot_grow_a_buffer_whose_filter_panics() {
+    for overflow in [Overflow::DropNewest, Overflow::DropOldest, Overflow::LatestPerKey] {
+        let (bus, clock) = on_manual_clock();
+        let builder =
+            bus.subscribe::<u32>("t").buffer(2, overflow).filter(|_| panic!("as planned"));
+        let builder = builder.max_dead_letters(3).redeliver_after(Duration::from_secs(1));
+        let unread = builder.stream().unwrap();
+        for number in 0..20_u32 {
+            bus.event("t", number).key(7).try_publish().unwrap();
+            advance(&bus, &clock, 1_000);
+        }
+        let counts = unread.subscription().stats().counts;
+        assert!(counts.queued <= 2 + 3, "{overflow:?} {counts:?}");
+        assert_accounted(counts);
+    }
+}

@@ -1,6 +1,7 @@
 //! Ways to wait on state instead of on time.
 
 use std::sync::{Arc, Condvar, Mutex};
+use std::task::Wake;
 use std::time::{Duration, Instant};
 
 use rea_bus::{Bus, Counts, ManualClock, Retry, Subscription, SubscriptionBuilder};
@@ -44,6 +45,15 @@ impl<T: Clone> Seen<T> {
         let list = waited.unwrap().0.clone();
         assert!(list.len() >= count, "saw {} of {count}", list.len());
         list
+    }
+}
+
+/// A waker that records its number.
+pub struct Woken(pub Seen<u8>, pub u8);
+
+impl Wake for Woken {
+    fn wake(self: Arc<Self>) {
+        self.0.push(self.1);
     }
 }
 

@@ -19,6 +19,8 @@ pub(super) struct Backlog<T> {
     pub(super) queue: Queue<T>,
     /// How many of the queue's events are replayed dead letters.
     pub(super) replays: usize,
+    /// Under `LatestPerKey`: the copies that have come since events could last start.
+    pub(super) arrived_while_frozen: usize,
     /// Failed events by when they are due, then by the order in which they failed.
     pub(super) retrying: BTreeMap<(Instant, u64), Entry<T>>,
     pub(super) due: VecDeque<Entry<T>>,
@@ -71,6 +73,7 @@ impl<T: Payload> Mailbox<T> {
             Box::new(Backlog {
                 queue: Queue::default(),
                 replays: 0,
+                arrived_while_frozen: 0,
                 retrying: BTreeMap::new(),
                 due: VecDeque::new(),
                 circuit: Circuit::default(),

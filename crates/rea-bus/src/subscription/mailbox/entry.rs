@@ -26,6 +26,20 @@ pub(in crate::subscription) struct Ticket {
     pub doomed: Option<Box<Failure>>,
 }
 
+impl Ticket {
+    /// Takes over the room and the receipts of an event that is merged into this one. Call it under
+    /// no lock: dropping a receipt may wake a task.
+    pub fn absorb(&mut self, other: &mut Self) {
+        self.credits += other.credits;
+        if self.receipts.len() + other.receipts.len() > self.receipts.capacity() {
+            // A key may wait for ever. The spare room keeps these sweeps linear in all.
+            self.receipts.retain(|receipt| receipt.is_awaited());
+            self.receipts.reserve(self.receipts.len());
+        }
+        self.receipts.append(&mut other.receipts);
+    }
+}
+
 impl<T: Payload> Entry<T> {
     #[inline]
     pub fn new(event: Event<T>) -> Self {

@@ -186,6 +186,9 @@ impl<T: Payload> Mailbox<T> {
                     entries.into_iter().filter_map(|e| self.unless_doomed(e, rules, outbox));
                 entries = spared.collect();
             }
+            if self.frozen && rules.conflates() {
+                self.backlog(rules).arrived_while_frozen += entries.len();
+            }
             self.inbox.push_copies(entries);
             return Vec::new();
         }

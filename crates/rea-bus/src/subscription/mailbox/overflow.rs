@@ -6,6 +6,7 @@ use super::backlog::Backlog;
 use super::queue::SlotId;
 use super::{Entry, Mailbox, Outbox, Parcel, Phase, Settled, SliceControl};
 use crate::event::Payload;
+use crate::lane::LANE_CAPACITY;
 use crate::subscription::rules::Rules;
 use crate::subscription::{Discard, Failure, Overflow};
 
@@ -36,7 +37,17 @@ impl<T: Payload> Mailbox<T> {
         replayed + stored >= policies.max_dead_letters
     }
 
-    /// Buries an event whose filter panicked. With the store full, it waits like any other.
+    /// Whether an event may become a dead letter without passing through the buffer. Redelivery
+    /// empties the store into the buffer, so what is there beyond the capacity is limited too.
+    fn may_bury_at_once(&self, rules: &Rules) -> bool {
+        let policies = rules.policies();
+        let waiting = self.backlog.as_ref().map_or(0, |backlog| backlog.queue.len());
+        let is_swollen = policies.redeliver_after.is_some()
+            && waiting.saturating_sub(rules.capacity()) >= policies.max_dead_letters;
+        !is_swollen && !self.is_full_of_dead(rules)
+    }
+
+    /// Buries an event whose filter panicked. With no room for that, it waits like any other.
     #[inline]
     pub(super) fn unless_doomed(
         &mut self,
@@ -44,7 +55,7 @@ impl<T: Payload> Mailbox<T> {
         rules: &Rules,
         outbox: &mut Outbox<T>,
     ) -> Option<Entry<T>> {
-        let Some(failure) = entry.ticket.doomed.take_if(|_| !self.is_full_of_dead(rules)) else {
+        let Some(failure) = entry.ticket.doomed.take_if(|_| self.may_bury_at_once(rules)) else {
             return Some(entry);
         };
         self.leave_buffer(&entry, rules, outbox);
@@ -136,6 +147,16 @@ impl<T: Payload> Mailbox<T> {
                 self.backlog(rules).queue.check_in(slot, kept);
             }
         }
+    }
+
+    /// Whether publishers must wait for the thread that is merging. A waiting key needs no room, so
+    /// they could otherwise feed it for ever: the inbox would grow, and no event would start.
+    pub(in crate::subscription) fn merging_lags(&mut self) -> bool {
+        let Some(backlog) = &mut self.backlog else { return false };
+        if !self.frozen {
+            backlog.arrived_while_frozen = 0;
+        }
+        backlog.arrived_while_frozen >= LANE_CAPACITY
     }
 
     /// If a policy that drops or replaces has work to do, the events to copy to the backlog for it, through
