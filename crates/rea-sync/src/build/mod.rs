@@ -13,6 +13,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use rea_bus::{Bus, Event, Key, Overflow, Subscription, Tracked};
 use rea_log::{Commit, Destination, Record};
+use tokio::sync::watch;
 
 use crate::error::{Error, Result};
 use crate::index::{Index, RETRY, Stage};
@@ -58,6 +59,8 @@ pub(crate) struct Building {
     pub index: Arc<Index>,
     pub builder: Arc<dyn Builder>,
     pub journal: Journal,
+    /// Whoever relays its ids holds the one receiver.
+    pub running: watch::Sender<()>,
 }
 
 impl Building {
@@ -74,7 +77,13 @@ impl Building {
                 .map(String::from)
                 .collect();
             let this = this.clone();
-            async move { this.write(&ids).await }
+            async move {
+                // A pipeline that ends must not wait for a silent engine. The ids are still in the log.
+                tokio::select! {
+                    verdicts = this.write(&ids) => verdicts,
+                    () = this.running.closed() => Err(Error::Transient("its index has stopped".into())),
+                }
+            }
         };
         // The buffer holds both relays' fill, so a load never keeps a live id out of it.
         let capacity = 2 * IDS_IN_FLIGHT;

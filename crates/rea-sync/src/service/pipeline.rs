@@ -146,7 +146,12 @@ impl Pipeline {
             followed::resume(journal, index, &plan, footing, is_continuous, &mut commit).await?;
             advice.iter().for_each(|advice| tracing::warn!("index `{}`: {advice}", index.name()));
             selected.push((index.clone(), plan.clone()));
-            let building = Building { index: index.clone(), builder, journal: journal.clone() };
+            let building = Building {
+                index: index.clone(),
+                builder,
+                journal: journal.clone(),
+                running: Default::default(),
+            };
             let writing =
                 Writing { building: Arc::new(building), fields: Field::all_of(&plan.root), force };
             stages.push((

@@ -32,6 +32,7 @@ async fn ended(ending: &watch::Sender<bool>) {
 impl Writing {
     /// Feeds the index's ids to the sink until `ending`, and keeps what is done by then.
     pub async fn run(&self, bus: &Bus, ending: &watch::Sender<bool>) {
+        let _running = self.building.running.subscribe();
         let is_remote = self.building.index.config.placement.is_some();
         let overdue = async {
             ended(ending).await;

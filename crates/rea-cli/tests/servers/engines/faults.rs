@@ -1,9 +1,10 @@
 //! An engine that is down, overloaded or slow loses nothing, and holds up nothing else.
 
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Setup;
 use super::gateway::{Reply, Request};
@@ -19,26 +20,31 @@ fn has_error(setup: &Setup, words: &str) -> bool {
 on_each!(shared overloaded_items_are_retried_alone_and_never_parked: opensearch, opensearch2);
 fn overloaded_items_are_retried_alone_and_never_parked(server: &Server) {
     let (setup, gateway) =
-        Setup::behind_a_gateway(server, &format!("{MUSIC} {}", more_albums(98)), TITLES);
-    let sent = Arc::new(AtomicUsize::new(0));
-    let counter = sent.clone();
-    // Of each request the engine takes only the first 40 documents, and answers 200.
+        Setup::behind_a_gateway(server, &format!("{MUSIC} {}", more_albums(38)), TITLES);
+    let written = Arc::new(AtomicUsize::new(0));
+    let counter = written.clone();
+    let refused_once = Mutex::new(HashSet::new());
+    // The engine answers 200, and turns down each even id the first time.
     gateway.on_writes(move |request| {
-        let (lines, mut request): (Vec<_>, _) =
-            (request.body.split_inclusive('\n').collect(), request.clone());
-        counter.fetch_add(lines.len() / 2, SeqCst);
-        request.body = lines.iter().take(80).copied().collect();
-        let mut answer = request.forward().json();
-        let error =
-            json!({ "type": "rejected_execution_exception", "reason": "the queue is full" });
-        let refused = (40..lines.len() / 2)
-            .map(|n| json!({ "index": { "status": ([429, 503][n % 2]), "error": error } }));
-        answer["items"].as_array_mut().unwrap().extend(refused);
-        Reply::Answer(200, answer.to_string())
+        let lines: Vec<_> = request.body.split_inclusive('\n').collect();
+        let judge = |item: &[&str]| {
+            let action: Value = serde_json::from_str(item[0]).unwrap();
+            let id: u32 = action["index"]["_id"].as_str().unwrap().parse().unwrap();
+            if id.is_multiple_of(2) && refused_once.lock().unwrap().insert(id) {
+                let status = if id.is_multiple_of(4) { 429 } else { 503 };
+                return json!({ "index": { "status": status, "error": { "reason": "the queue is full" } } });
+            }
+            let mut alone = request.clone();
+            alone.body = item.concat();
+            let outcome = alone.forward().json()["items"][0].take();
+            counter.fetch_add(outcome["index"]["error"].is_null().into(), SeqCst);
+            outcome
+        };
+        Reply::Answer(200, json!({ "items": Vec::from_iter(lines.chunks(2).map(judge)) }).to_string())
     });
     assert!(setup.ok(&["run", "--once"]).err.contains("the queue is full"));
-    assert_eq!(setup.documents().as_object().unwrap().len(), 100);
-    assert!(sent.load(SeqCst) <= 100 + 60 + 20);
+    assert_eq!(setup.documents().as_object().unwrap().len(), 40);
+    assert_eq!(written.load(SeqCst), 40, "what the engine took is not sent again");
 }
 
 on_each!(shared an_outage_parks_nothing: opensearch, meilisearch);
@@ -242,6 +248,29 @@ fn a_silent_engine_holds_up_only_its_own_index(server: &Server) {
     assert_eq!(running.terminate(), Some(0));
     gateway.heal();
     assert_eq!(setup.synced()["1"]["title"], "Meanwhile");
+}
+
+on_each!(shared an_unanswered_write_holds_up_neither_a_new_schema_nor_a_stop: opensearch, meilisearch);
+fn an_unanswered_write_holds_up_neither_a_new_schema_nor_a_stop(server: &Server) {
+    let definition = format!("{TITLES}\n[index.local]\ntable = 'album'");
+    let (setup, gateway) = Setup::behind_a_gateway(server, MUSIC, &definition);
+    let (running, unanswered) = (setup.start(), Arc::new(AtomicUsize::new(0)));
+    let counter = unanswered.clone();
+    gateway.on_writes(move |_| {
+        counter.fetch_add(1, SeqCst);
+        Reply::Silence
+    });
+    setup.sql("UPDATE album SET title = 'Unanswered'");
+    eventually(|| unanswered.load(SeqCst) > 0);
+    setup.sql("ALTER TABLE album ADD COLUMN year DEFAULT 1977");
+    // Less than a write's timeout.
+    setup.ok(&["wait", "local", "--timeout", "30"]);
+    assert_eq!(setup.dump("local")["1"]["year"], 1977);
+    eventually(|| unanswered.load(SeqCst) > 1);
+    assert_eq!(running.terminate(), Some(0));
+    assert!(!setup.read("run.log").contains("did not answer"));
+    gateway.heal();
+    assert_eq!(setup.synced()["1"]["title"], "Unanswered");
 }
 
 on_each!(shared an_engine_that_is_down_at_the_start_is_loaded_when_it_returns: opensearch, meilisearch);

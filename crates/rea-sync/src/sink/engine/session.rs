@@ -12,8 +12,8 @@ use super::batches::Batches;
 use super::{Engine, Result, Writer};
 use crate::sink::{Expectation, Rejected, Session, Sink, SinkError, Write};
 
-/// A refresh costs the engine far more than a small write, so refreshes get a tenth of the time.
-const REST_PER_REFRESH: u32 = 9;
+/// A refresh costs the engine far more than a small write, so refreshes get a twentieth of the time.
+const REST_PER_REFRESH: u32 = 19;
 const LONGEST_REST: Duration = Duration::from_millis(500);
 
 pub(crate) struct EngineSink {
