@@ -7,8 +7,16 @@ macro_rules! on_all {
     };
 }
 
+mod changes;
+mod check;
+mod instance;
+mod keys;
+mod replication;
+mod schema;
+mod tampering;
 mod transactions;
 mod values;
+mod wire;
 
 use serde_json::{Value, json};
 
@@ -53,6 +61,12 @@ fn notes(database: &Database) -> Value {
 #[track_caller]
 fn assert_follows(database: &Database, site: &Site, statements: &str) {
     assert_eq!(database.after(site, statements), notes(database), "after {statements:.200}");
+}
+
+#[track_caller]
+fn assert_no_warning(site: &Site) {
+    let log = site.read("run.log");
+    assert!(!log.contains("WARN"), "{log}");
 }
 
 /// Changes a note behind the binlog's back. The index has this only if the note is read again.

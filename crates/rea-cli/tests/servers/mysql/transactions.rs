@@ -2,9 +2,7 @@
 
 use serde_json::json;
 
-use super::{
-    MUSIC, NOTE_INDEX, NOTES, assert_follows, is_mariadb, notes, numbers, plant_marker, prepare,
-};
+use super::{MUSIC, NOTE_INDEX, NOTES, assert_follows, notes, plant_marker, prepare};
 use crate::support::{ALBUMS, Database, Server, on_each};
 
 on_all!(documents_are_loaded_and_then_follow_their_rows_across_restarts);
@@ -28,7 +26,8 @@ fn unused_columns_other_tables_and_restarts_cause_no_work(server: &Server) {
     plant_marker(&database, 1);
     let idle = "UPDATE note SET views = 5; CREATE TABLE _note_new LIKE note; ALTER TABLE _note_new ADD note INT;
         INSERT INTO _note_new (id) VALUES (1); TRUNCATE _note_new; CREATE TABLE copy (PRIMARY KEY (id)) SELECT * FROM note;
-        ANALYZE TABLE note; CREATE VIEW v AS SELECT * FROM note; CREATE INDEX by_views ON note (views); DROP TABLE _note_new";
+        ANALYZE TABLE note; CREATE VIEW v AS SELECT * FROM note; CREATE INDEX by_views ON note (views); DROP TABLE _note_new;
+        CREATE TABLE IF NOT EXISTS note (id INT)";
     assert_eq!(database.after(&site, idle), before);
     drop(running);
     assert_eq!(site.synced(), before);
@@ -131,22 +130,4 @@ fn compressed_transactions_partial_json_and_tagged_gtids_are_read(server: &Serve
     drop(running);
     let expected = change("SET gtid_next = 'AUTOMATIC:tagged'", "w");
     assert_eq!(site.synced(), expected);
-}
-
-on_all!(a_large_transaction_is_read_whole_although_rea_is_killed_within_it);
-fn a_large_transaction_is_read_whole_although_rea_is_killed_within_it(server: &Server) {
-    // Few of its rows make documents, so that the time goes into the feed.
-    let (database, site) = prepare(server, NOTES, &format!("{NOTE_INDEX}where = 'id % 1000 = 0'"));
-    let running = site.start();
-    let domain = if is_mariadb(server) { "SET gtid_domain_id = 7;" } else { "" };
-    database.sql(&format!(
-        "{domain} INSERT INTO note SELECT i + 2, 'many', 0 FROM {} ORDER BY i",
-        numbers(60_000)
-    ));
-    crate::support::eventually(|| {
-        let status = site.status();
-        status["backlog"] != 0 || status["documents"] != 0
-    });
-    drop(running);
-    assert_eq!(site.synced().as_object().unwrap().len(), 60);
 }

@@ -111,6 +111,8 @@ pub(super) struct Session {
     pub connection: Conn,
     pub address: Arc<Address>,
     pub flavor: Flavor,
+    /// Which running server this is.
+    pub server: String,
     /// The last version of what the feed has told that this session is known to see.
     pub sees: u64,
 }
@@ -119,7 +121,17 @@ impl Session {
     pub async fn open(address: &Arc<Address>) -> Result<Self> {
         let (plain, tls) = (options(address), tls_options(address)?);
         let connect = async {
-            match Conn::new(plain.clone().ssl_opts(tls)).await {
+            match Conn::new(plain.clone().ssl_opts(tls.clone())).await {
+                // The library waives a wrong name only if the error's text holds this word. rustls no
+                // longer uses it, but quotes the name that was asked for, once the chain is found sound.
+                Err(error)
+                    if address.tls.mode == TlsMode::VerifyCa
+                        && error.to_string().contains("not valid for name") =>
+                {
+                    let tls = tls
+                        .map(|tls| tls.with_danger_tls_hostname_override(Some("NotValidForName")));
+                    Conn::new(plain.ssl_opts(tls)).await
+                }
                 Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer))
                     if address.tls.mode == TlsMode::Prefer =>
                 {
@@ -130,9 +142,13 @@ impl Session {
         };
         let connection = within(PATIENCE, connect).await.map_err(|f| explain(f, address))?;
         let (address, flavor) = (address.clone(), Flavor::Mysql);
-        let mut session = Self { connection, address, flavor, sees: 0 };
+        let mut session = Self { connection, address, flavor, server: String::new(), sees: 0 };
         session.run(SESSION).await?;
-        if session.value::<String>("SELECT @@version").await?.contains("MariaDB") {
+        let version: String;
+        (version, session.server) = session
+            .value("SELECT @@version, CONCAT_WS(' ', @@server_id, @@hostname, @@port)")
+            .await?;
+        if version.contains("MariaDB") {
             session.flavor = Flavor::Mariadb;
         } else {
             session.run(MYSQL_SESSION).await?;

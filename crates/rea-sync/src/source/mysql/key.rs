@@ -9,23 +9,31 @@ use mysql_async::Value as Cell;
 use super::connection::{hex, quote};
 use super::form::Form;
 use super::json;
+use super::schema::Table;
+use crate::error::{Error, Result};
 use crate::value::{Value, write_json};
 
-/// Why a column cannot be a key or a link.
-pub(super) fn objection(form: &Form) -> Option<String> {
-    match form {
-        Form::Json(_) | Form::Opaque => Some("values of its type cannot be looked up".into()),
-        Form::Text(collation) if collation.charset.is_none() => {
-            Some(format!("rea does not know its character set, {}", collation.charset_name))
-        }
+/// Fails if a column cannot be a key or a link.
+pub(super) fn require_linkable(table: &Table, column: &str) -> Result<()> {
+    let problem = match table.form(column) {
+        Form::Json(_) | Form::Opaque => "values of its type cannot be looked up; join on another column".into(),
+        Form::Text(collation) if collation.charset.is_none() => format!(
+            "rea does not know its character set, {}; run: ALTER TABLE {} CONVERT TO CHARACTER SET utf8mb4;",
+            collation.charset_name,
+            table.sql()
+        ),
         Form::Enum(collation, labels) | Form::Set(collation, labels)
             if matches!(&*collation.charset_name, "utf8mb4" | "utf16" | "utf16le" | "utf32" | "gb18030")
                 && labels.iter().any(|label| label.contains('?')) =>
         {
-            Some("one of its labels holds `?`, which is also how the server's catalog shows an emoji".into())
+            "a label holds `?` or an emoji, which the server's catalog shows alike; make it a VARCHAR".into()
         }
-        _ => None,
-    }
+        _ => return Ok(()),
+    };
+    Err(Error::Blocked(format!(
+        "`{column}` of `{}` cannot be a key or a link, as {problem}",
+        table.name
+    )))
 }
 
 pub(super) fn selection(form: &Form, column: &str) -> String {
@@ -214,5 +222,11 @@ pub(super) fn operand(form: &Form, argument: &str) -> String {
         Form::Inet6 => "INET6",
         _ => "SIGNED",
     };
-    format!("CAST({argument} AS {target})")
+    // MySQL would give a bare `?` the target's type, by a conversion that drops a time's days.
+    let is_number = form.is_unsigned() || target == "SIGNED";
+    if is_number {
+        format!("CAST({argument} AS {target})")
+    } else {
+        format!("CAST(CONCAT({argument}) AS {target})")
+    }
 }

@@ -27,7 +27,7 @@ use gtid::Gtids;
 use query::Queries;
 use schema::Schema;
 use settings::Settings;
-use visibility::{Role, Told};
+use visibility::Told;
 
 const READING_SESSIONS: usize = 8;
 /// Apart from those, so that busy indexes cannot hold up the feed.
@@ -50,19 +50,27 @@ struct Mysql {
 }
 
 pub(super) async fn connect(servers: &Servers, deployment: &str) -> Result<Arc<dyn Source>> {
-    let (primary, told) = (Pool::new(&servers.primary, FEED_SESSIONS), Told::default());
+    let primary = Pool::new(&servers.primary, FEED_SESSIONS);
     let mut lease = primary.live().await?;
     let committed = Gtids::committed(&mut lease.session).await?;
     let settings = Settings::read(&mut lease.session).await?;
-    told.add(&committed, settings.binlog_end());
+    let told = Told::new(&lease.session);
+    // Without GTIDs nothing can be waited for, and `check` must get as far as saying so.
+    if settings.has_gtids() {
+        told.add(&committed, settings.binlog_end());
+    }
     let schema = Schema::read(&mut lease.session, &settings.naming, None).await?;
     primary.give_back(lease);
 
     let catalog = schema.catalog();
     let database = Arc::new(Database { settings, schema, told, primary });
-    let role = if servers.replica.is_some() { Role::Replica } else { Role::Primary };
+
     let pool = Pool::new(servers.reading(), READING_SESSIONS);
-    let queries = Arc::new(Queries { database: database.clone(), pool, role });
+    let queries = Arc::new(Queries {
+        database: database.clone(),
+        pool,
+        uses_replica: servers.replica.is_some(),
+    });
     Ok(Arc::new(Mysql {
         database,
         queries,

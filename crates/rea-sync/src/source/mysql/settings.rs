@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use mysql_async::Row;
 
 use super::connection::{Flavor, PATIENCE, Session, code, quote};
-use super::key;
+
 use super::schema::{Naming, Schema};
 use super::visibility::Coordinates;
 use crate::error::{Error, Result};
@@ -44,7 +44,7 @@ impl Status {
         let status = |row: &Row| {
             let text = |nth| row.get_opt::<String, _>(nth).and_then(Result::ok).unwrap_or_default();
             Self {
-                end: Coordinates::new(&text(0), text(1).parse().unwrap_or(0)),
+                end: Coordinates::new(&text(0), text(1).parse().unwrap_or(0)).unwrap_or_default(),
                 only: text(2),
                 except: text(3),
             }
@@ -106,6 +106,10 @@ impl Settings {
         self.get(if self.flavor == Flavor::Mysql { "server_uuid" } else { "server_id" })
     }
 
+    pub fn has_gtids(&self) -> bool {
+        self.flavor == Flavor::Mariadb || self.get("gtid_mode") == "ON"
+    }
+
     pub fn binlog_end(&self) -> Coordinates {
         self.status.as_ref().map(|status| status.end).unwrap_or_default()
     }
@@ -148,7 +152,7 @@ impl Settings {
                 ));
             }
         }
-        if self.flavor == Flavor::Mysql && self.get("gtid_mode") != "ON" {
+        if !self.has_gtids() {
             let modes = ["OFF", "OFF_PERMISSIVE", "ON_PERMISSIVE", "ON"].into_iter();
             let steps = modes.skip_while(|mode| *mode != self.get("gtid_mode")).skip(1);
             let steps: String =
@@ -232,20 +236,4 @@ impl Settings {
             format!("the binlog is kept for {seconds} s, and a longer stop means loading every document again; {fix}")
         })
     }
-}
-
-/// Fails if a column cannot be a key or a link.
-pub(super) fn require_linkable(table: &super::schema::Table, column: &str) -> Result<()> {
-    let form = table.form(column);
-    let Some(objection) = key::objection(form) else { return Ok(()) };
-    let fix = match form {
-        super::form::Form::Text(_) => {
-            format!("run: ALTER TABLE {} CONVERT TO CHARACTER SET utf8mb4;", table.sql())
-        }
-        _ => "change its type, or join on another column".into(),
-    };
-    Err(Error::Blocked(format!(
-        "`{column}` of `{}` cannot be a key or a link, as {objection}; {fix}",
-        table.name
-    )))
 }

@@ -17,13 +17,16 @@ const BEGIN: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
 pub(super) struct Coordinates(pub u64, pub u64);
 
 impl Coordinates {
-    pub fn new(file: &str, offset: u64) -> Self {
-        Self(file.rsplit('.').next().and_then(|number| number.parse().ok()).unwrap_or(0), offset)
+    pub fn new(file: &str, offset: u64) -> Option<Self> {
+        Some(Self(file.rsplit_once('.')?.1.parse().ok()?, offset))
     }
 }
 
-#[derive(Default)]
-pub(super) struct Told(Mutex<Mark>);
+pub(super) struct Told {
+    /// As `Session::server` names it. A `read_url` may lead there too.
+    primary: String,
+    mark: Mutex<Mark>,
+}
 
 #[derive(Clone, Default)]
 struct Mark {
@@ -34,13 +37,11 @@ struct Mark {
     coordinates: Coordinates,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Role {
-    Primary,
-    Replica,
-}
-
 impl Told {
+    pub fn new(primary: &Session) -> Self {
+        Self { primary: primary.server.clone(), mark: Mutex::default() }
+    }
+
     pub fn add(&self, gtids: &Gtids, coordinates: Coordinates) {
         let mut mark = self.mark();
         mark.version += 1;
@@ -49,18 +50,19 @@ impl Told {
     }
 
     fn mark(&self) -> MutexGuard<'_, Mark> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.mark.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// A session in a transaction that sees all that was told. It mostly takes one round trip.
-    pub async fn snapshot(&self, pool: &Pool, role: Role) -> Result<Lease> {
+    pub async fn snapshot(&self, pool: &Pool) -> Result<Lease> {
         let (mark, began) = (self.mark().clone(), Instant::now());
-        let (mut lease, mut answer) = pool.lease(|session| mark.begin(session, role)).await?;
+        let begin = |session: &Session| mark.begin(session, session.server == self.primary);
+        let (mut lease, mut answer) = pool.lease(begin).await?;
         while lease.session.sees < mark.version && !mark.is_seen(&answer) {
             if began.elapsed() >= WAIT {
-                let fix = match role {
-                    Role::Primary => "a semi-synchronous replica may be holding them up",
-                    Role::Replica => "check that it replicates from the source's `url`",
+                let fix = match lease.session.server == self.primary {
+                    true => "a semi-synchronous replica may be holding them up",
+                    false => "check that it replicates from the source's `url`",
                 };
                 return Err(Error::Transient(format!(
                     "{} does not yet show commits that the binlog has; {fix}",
@@ -68,7 +70,7 @@ impl Told {
                 )));
             }
             tokio::time::sleep((began.elapsed() / 4).min(WAIT / 100)).await;
-            answer = lease.session.rows(&mark.begin(&lease.session, role)).await?;
+            answer = lease.session.rows(&begin(&lease.session)).await?;
         }
         lease.session.sees = lease.session.sees.max(mark.version);
         Ok(lease)
@@ -77,14 +79,14 @@ impl Told {
 
 impl Mark {
     /// Statements whose rows are names and values.
-    fn begin(&self, session: &Session, role: Role) -> String {
+    fn begin(&self, session: &Session, is_primary: bool) -> String {
         let (gtids, seconds) = (&self.gtids, WAIT.as_secs());
-        let function = match (session.flavor, role) {
+        let function = match session.flavor {
             _ if session.sees >= self.version => return BEGIN.into(),
-            (Flavor::Mysql, _) => "WAIT_FOR_EXECUTED_GTID_SET",
-            (Flavor::Mariadb, Role::Replica) => "MASTER_GTID_WAIT",
+            Flavor::Mysql => "WAIT_FOR_EXECUTED_GTID_SET",
+            Flavor::Mariadb if !is_primary => "MASTER_GTID_WAIT",
             // It cannot wait for its own GTIDs, but it says where in the binlog a snapshot is.
-            (Flavor::Mariadb, Role::Primary) => {
+            Flavor::Mariadb => {
                 return format!("{BEGIN}; SHOW SESSION STATUS LIKE 'Binlog\\_snapshot\\_%'");
             }
         };
@@ -94,9 +96,10 @@ impl Mark {
     fn is_seen(&self, answer: &[(String, String)]) -> bool {
         match answer {
             [(_, late)] => late == "0",
-            [(_, file), (_, offset)] => offset
-                .parse()
-                .is_ok_and(|offset| Coordinates::new(file, offset) >= self.coordinates),
+            [(_, file), (_, offset)] => {
+                let seen = offset.parse().ok().and_then(|offset| Coordinates::new(file, offset));
+                seen.is_some_and(|seen| seen >= self.coordinates)
+            }
             _ => false,
         }
     }

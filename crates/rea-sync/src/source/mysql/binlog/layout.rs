@@ -28,7 +28,7 @@ pub(super) struct Interests {
     pub naming: Naming,
     pub tables: BTreeMap<String, Interest>,
     pub databases: BTreeSet<String>,
-    detail: Detail,
+    pub detail: Detail,
 }
 
 pub(super) struct Interest {

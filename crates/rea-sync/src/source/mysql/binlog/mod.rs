@@ -5,6 +5,7 @@ mod bytes;
 mod cell;
 mod layout;
 mod rows;
+mod savepoints;
 mod shown;
 mod statement;
 mod stream;
@@ -23,7 +24,7 @@ use super::Database;
 use super::connection::Flavor;
 use super::gtid::Gtids;
 use super::schema::Schema;
-use super::visibility::{self, Role};
+use super::visibility;
 use crate::error::{Error, Result};
 use crate::plan::Watched;
 use crate::source::Change;
@@ -146,7 +147,7 @@ impl Reader {
 
     async fn has_schema_changed(&mut self) -> Result<bool> {
         let Database { told, primary, schema, .. } = &*self.database;
-        let snapshot = told.snapshot(primary, Role::Primary).await?;
+        let snapshot = told.snapshot(primary).await?;
         visibility::release(primary, snapshot).await;
         let mut lease = primary.live().await?;
         self.checked = Gtids::committed(&mut lease.session).await?;

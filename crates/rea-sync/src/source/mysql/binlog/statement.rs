@@ -17,8 +17,12 @@ pub(super) enum Statement {
     XaEnd(String),
     XaCommit(String),
     XaRollback(String),
-    /// It changes no row and no table. `ROLLBACK TO` is one: a row that it undoes is at worst read again.
+    /// These two hold the savepoint's name, in lower case.
+    Savepoint(String),
+    RollbackTo(String),
+    /// It changes no row and no table.
     Harmless,
+    /// Of a table, or of some of its partitions.
     Truncate(Name),
     /// DDL. It may have changed the rows of `tables`, and the schemas of `databases`.
     Define {
@@ -88,6 +92,7 @@ impl Statement {
         let word =
             |nth: usize| tokens.get(nth).map(|token| token.text.to_lowercase()).unwrap_or_default();
         let xid = || tokens.iter().skip(2).map(|token| token.text).collect();
+        let last_name = || tokens.last().and_then(name).unwrap_or_default().to_lowercase();
         match (&*word(0), &*word(1)) {
             ("begin", _) => Self::Begin,
             ("commit" | "rollback", "") => Self::End,
@@ -95,11 +100,15 @@ impl Statement {
             ("xa", "end") => Self::XaEnd(xid()),
             ("xa", "commit") => Self::XaCommit(xid()),
             ("xa", "rollback") => Self::XaRollback(xid()),
-            (
-                "" | "savepoint" | "rollback" | "release" | "grant" | "revoke" | "set" | "flush"
-                | "analyze" | "optimize",
-                _,
-            ) => Self::Harmless,
+            ("savepoint", _) => Self::Savepoint(last_name()),
+            ("rollback", _) => Self::RollbackTo(last_name()),
+            // Rights decide which tables the catalog shows.
+            ("grant" | "revoke", _) => Self::Define {
+                tables: Vec::new(),
+                databases: databases(database, tokens),
+                names_foreign_keys: false,
+            },
+            ("" | "release" | "set" | "flush" | "analyze" | "optimize", _) => Self::Harmless,
             ("truncate", second) => {
                 let name = table_name(database, &tokens[if second == "table" { 2 } else { 1 }..]);
                 name.filter(is_legible).map_or(Self::Unreadable, Self::Truncate)
@@ -141,11 +150,22 @@ impl Statement {
         let later = (0..rest.len())
             .filter(|at| is_any(&rest[*at], leads) && !renames_part(*at))
             .map(|at| at + 1);
-        let starts = later.chain([0]).filter(|_| !object.is("index"));
+        // Many an application runs `CREATE TABLE IF NOT EXISTS` at each start.
+        let only_ensures = verb.is("create")
+            && rest.first().is_some_and(|token| token.is("if"))
+            && !flatten(rest).iter().any(|token| token.is("select"));
+        let starts = later.chain([0]).filter(|_| !object.is("index") && !only_ensures);
         let tables: Vec<_> =
             starts.filter_map(|start| table_name(database, &rest[start..])).collect();
         if !tables.iter().all(is_legible) {
             return Self::Unreadable;
+        }
+        let empties =
+            |pair: &[Token<'_>]| is_any(&pair[0], &["drop", "truncate"]) && pair[1].is("partition");
+        if let [table] = &tables[..]
+            && rest.windows(2).any(empties)
+        {
+            return Self::Truncate(table.clone());
         }
         let names_foreign_keys =
             verb.is("alter") && rest.iter().any(|token| is_any(token, &["foreign", "constraint"]));
@@ -228,7 +248,7 @@ mod tests {
     #[test]
     fn only_what_is_known_to_be_harmless_is_ignored() {
         for sql in [
-            "ROLLBACK TO `a`",
+            "ALTER USER a",
             "DROP /*!40005 TEMPORARY */ TABLE a",
             "CREATE DEFINER=`a`@`b` TRIGGER t",
             "# note",

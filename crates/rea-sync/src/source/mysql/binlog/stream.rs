@@ -20,6 +20,9 @@ use crate::source::mysql::visibility::Coordinates;
 /// A heartbeat each second, and patience with a reader whose queue is full. MySQL goes by either name.
 const SESSION: &str = "SET @master_heartbeat_period = 1000000000, @source_heartbeat_period = 1000000000, net_write_timeout = 3600";
 
+/// The checksum of any bytes that end in their own.
+const CRC32_RESIDUE: u32 = 0x2144_df1c;
+
 /// The types of event. From 160 on they are MariaDB's.
 pub(super) mod kind {
     pub const QUERY: u8 = 2;
@@ -162,9 +165,12 @@ impl Stream {
         }
         match kind {
             kind::ROTATE => {
-                let name =
-                    String::from_utf8_lossy(event.data().get(8..).ok_or("it ends too soon")?);
-                self.next_file = Coordinates::new(&name, 0).0;
+                // The first comes before the format is known, so the library leaves its checksum on.
+                let ends_in_checksum = !has_checksum && event.calc_checksum(CRC32) == CRC32_RESIDUE;
+                let end = event.data().len().saturating_sub(if ends_in_checksum { 4 } else { 0 });
+                let name = event.data().get(8..end).ok_or("it ends too soon")?;
+                let start = Coordinates::new(&String::from_utf8_lossy(name), 0);
+                self.next_file = start.ok_or("it names no file of a binlog")?.0;
             }
             kind::FORMAT => {
                 self.file = File { number: self.next_file, created: header.timestamp() }

@@ -9,6 +9,7 @@ use crate::config::Text;
 use crate::error::{Result, suggest};
 use crate::plan::Node;
 use crate::source::expression::{CHANGES_BY_ITSELF, Expression, expressions};
+use crate::source::server::Server;
 use crate::source::tokens::{Dialect, Kind, flatten, operand};
 
 const UNKNOWN_COLUMN: u16 = 1054;
@@ -43,7 +44,7 @@ impl Queries {
                 .error("the server would run the comment in this SQL; write it plainly")
                 .into());
         }
-        let mut lease = self.pool.live().await?;
+        let mut lease = self.snapshot().await?;
         for expression in expressions(root, Dialect::Mysql)? {
             if changes_by_itself(&expression) {
                 return Err(expression.error(CHANGES_BY_ITSELF).into());
@@ -53,7 +54,7 @@ impl Queries {
                 return Err(expression.error(problem).into());
             }
         }
-        self.pool.give_back(lease);
+        self.release(lease).await;
         Ok(())
     }
 }

@@ -1,9 +1,9 @@
 //! Running the queries that find and build documents.
 
 mod expression;
+mod rows;
 mod sql;
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -11,18 +11,18 @@ use mysql_async::Value as Cell;
 use mysql_async::prelude::Queryable;
 
 use super::connection::{
-    Failure, Lease, PATIENCE, Pool, QUERY_PATIENCE, code, literal, quote, within,
+    Failure, Flavor, Lease, PATIENCE, Pool, QUERY_PATIENCE, code, literal, quote, within,
 };
 use super::form::Form;
 use super::key::{self, Argument};
-use super::settings::require_linkable;
-use super::visibility::{self, Role};
-use super::{Database, json};
-use crate::build::Row;
+use super::schema::Table;
+use super::{Database, visibility};
+use crate::config::Text;
 use crate::error::{Error, Result};
 use crate::plan::Side;
 use crate::source::server::{Paging, Problem, Select, Server, Visit};
-use crate::value::{Value, Values};
+use crate::value::{Value, Values, write_json};
+use rows::Found;
 pub(super) use sql::unindexed_join;
 use sql::{Query, Slot, Statement};
 
@@ -32,7 +32,7 @@ const MAX_LIST_BYTES: usize = 1 << 20;
 pub(super) struct Queries {
     pub database: Arc<Database>,
     pub pool: Pool,
-    pub role: Role,
+    pub uses_replica: bool,
 }
 
 /// What a statement's slots are filled from.
@@ -46,6 +46,29 @@ struct Arguments<'a> {
 }
 
 impl Queries {
+    /// Tries a query's SQL, once a replica has the schema too. Returns its computed fields' forms.
+    async fn prepare(&self, query: &Query, table: &Table) -> Result<Vec<Form>> {
+        let (mut lease, address, name) = (self.snapshot().await?, &self.pool.address, &table.name);
+        match within(PATIENCE, lease.session.connection.prep(&*query.one.sql)).await {
+            Ok(statement) => {
+                self.release(lease).await;
+                Ok(query.computed(&statement.columns()))
+            }
+            Err(failure)
+                if matches!(failure.code(), Some(code::TABLE_DENIED | code::COLUMN_DENIED)) =>
+            {
+                let fix = self.database.settings.grant("SELECT", &table.sql());
+                Err(Error::Blocked(format!(
+                    "the account may not read `{name}` on {address}; {fix}"
+                )))
+            }
+            Err(Failure::Refused(error)) if expression::is_fault_of_sql(&error) => {
+                Err(Error::Invalid(format!("the query for `{name}` is refused: {}", error.message)))
+            }
+            Err(failure) => Err(failure.at(address)),
+        }
+    }
+
     /// Returns the number of rows.
     async fn execute(
         lease: &mut Lease,
@@ -64,9 +87,7 @@ impl Queries {
             (Vec::from_iter(statement.slots.iter().map(fill)), &mut lease.session);
         let reading = async {
             let mut rows = session.connection.exec_iter(&*statement.sql, cells).await?;
-            let computed =
-                rows.columns_ref().iter().skip(1 + query.values.len() + query.fields.len());
-            let (computed, mut count) = (Vec::from_iter(computed.map(Form::of_result)), 0);
+            let (computed, mut count) = (query.computed(rows.columns_ref()), 0);
             while let Some(row) = rows.next().await? {
                 count += 1;
                 if let Err(fault) =
@@ -133,36 +154,25 @@ impl Server for Queries {
             .values
             .iter()
             .chain(looked_up)
-            .try_for_each(|column| require_linkable(table, column))?;
+            .try_for_each(|column| key::require_linkable(table, column))?;
         // A replica need not have the primary's indexes.
-        let query = Query::new(schema, &select, self.role == Role::Primary);
-        let mut lease = self.pool.live().await?;
-        let prepared = within(PATIENCE, lease.session.connection.prep(&*query.one.sql)).await;
-        let address = &self.pool.address;
-        match prepared {
-            Ok(_) => self.pool.give_back(lease),
-            Err(failure)
-                if matches!(failure.code(), Some(code::TABLE_DENIED | code::COLUMN_DENIED)) =>
-            {
-                let fix = settings.grant("SELECT", &table.sql());
-                return Err(Error::Blocked(format!(
-                    "the account may not read `{}` on {address}; {fix}",
-                    select.table
-                )));
-            }
-            Err(Failure::Refused(error)) if expression::is_fault_of_sql(&error) => {
-                return Err(Error::Invalid(format!(
-                    "the query for `{}` is refused: {}",
-                    select.table, error.message
-                )));
-            }
-            Err(failure) => return Err(failure.at(address)),
-        }
-        Ok(query)
+        let write = |in_arrays| Query::new(schema, &select, !self.uses_replica, in_arrays);
+        let query = write(Vec::new());
+        let computed = self.prepare(&query, table).await?;
+        // MariaDB's results do not tell JSON from text, but `JSON_ARRAY` embeds the one and quotes the other.
+        let has_json = table.columns.iter().any(|column| matches!(column.form, Form::Json(_)));
+        let may_be_json = |(nth, (_, sql)): &(usize, &(String, Text))| {
+            settings.flavor == Flavor::Mariadb
+                && matches!(computed[*nth], Form::Text(_))
+                && (has_json || sql.text.to_lowercase().contains("json"))
+        };
+        let written = select.node.iter().flat_map(|node| &node.computed);
+        let in_arrays = Vec::from_iter(written.enumerate().filter(may_be_json).map(|(nth, _)| nth));
+        Ok(if in_arrays.is_empty() { query } else { write(in_arrays) })
     }
 
     async fn snapshot(&self) -> Result<Lease> {
-        self.database.told.snapshot(&self.pool, self.role).await
+        self.database.told.snapshot(&self.pool).await
     }
 
     async fn run(
@@ -192,7 +202,7 @@ impl Server for Queries {
             for (tag, values) in group {
                 let Some(arguments) = arguments(&query.wanted, values) else { continue };
                 list.extend(if list.is_empty() { b"[[" } else { b",[" });
-                crate::value::write_json(&mut list, tag);
+                write_json(&mut list, tag);
                 for argument in arguments {
                     list.push(b',');
                     argument.write_json(&mut list);
@@ -242,31 +252,5 @@ impl Server for Queries {
             .index_for(&side.columns)
             .is_none()
             .then(|| format!("ALTER TABLE {} ADD INDEX ({parts})", table.sql()))
-    }
-}
-
-/// Its cells are its tag, its values, its fields and its computed fields.
-struct Found<'a> {
-    row: mysql_async::Row,
-    query: &'a Query,
-    computed: &'a [Form],
-    /// What its own tag is counted from.
-    first_tag: usize,
-}
-
-impl Row for Found<'_> {
-    fn tag(&self) -> usize {
-        self.first_tag + self.row.get::<usize, _>(0).unwrap_or(0)
-    }
-
-    fn values(&self, range: Range<usize>) -> Result<Values, String> {
-        let read = |nth: usize| key::read(&self.query.values[nth], &self.row[1 + nth]);
-        range.map(read).collect::<Option<_>>().ok_or_else(|| "has changed its type".into())
-    }
-
-    fn write_field(&self, nth: usize, json: &mut Vec<u8>) -> Result<(), String> {
-        let Query { values, fields, .. } = self.query;
-        let form = fields.get(nth).unwrap_or_else(|| &self.computed[nth - fields.len()]);
-        Ok(json::write(json, form, &self.row[1 + values.len() + nth])?)
     }
 }

@@ -14,6 +14,8 @@ pub(in crate::source) struct Query {
     pub(super) wanted: Vec<Form>,
     pub(super) values: Vec<Form>,
     pub(super) fields: Vec<Form>,
+    /// The computed fields that are each selected as a JSON array of one.
+    pub(super) in_arrays: Vec<usize>,
     /// For one value, or for every row.
     pub(super) one: Statement,
     /// The same, for the rows that share 0, 1, ... columns with a cursor and are above it in the next.
@@ -48,13 +50,25 @@ struct Writer<'a> {
     matches: Vec<String>,
     wanted: Vec<Form>,
     hint: String,
+    in_arrays: Vec<usize>,
 }
 
 impl Query {
-    pub(super) fn new(schema: &Schema, select: &Select<'_>, may_name_indexes: bool) -> Self {
+    pub(super) fn new(
+        schema: &Schema,
+        select: &Select<'_>,
+        may_name_indexes: bool,
+        in_arrays: Vec<usize>,
+    ) -> Self {
         let table = &*schema.tables[select.table];
-        let mut writer =
-            Writer { select, table, matches: vec![], wanted: vec![], hint: String::new() };
+        let mut writer = Writer {
+            select,
+            table,
+            matches: vec![],
+            wanted: vec![],
+            hint: String::new(),
+            in_arrays,
+        };
         let mut is_unique = false;
         if let Some(lookup) = select.lookup {
             let origin = &schema.tables[&lookup.origin.table];
@@ -83,6 +97,7 @@ impl Query {
             many: writer.many(true),
             many_unique: is_unique.then(|| writer.many(false)),
             wanted: writer.wanted,
+            in_arrays: writer.in_arrays,
         }
     }
 }
@@ -204,7 +219,10 @@ impl Writer<'_> {
             .map(|name| key::selection(self.table.form(name), &self.column(name)));
         let of_node = self.select.node.iter().flat_map(|node| {
             let fields = node.fields.iter().map(|field| self.column(&field.name));
-            fields.chain(node.computed.iter().map(|(_, sql)| operand(&sql.text)))
+            fields.chain(node.computed.iter().enumerate().map(|(nth, (_, sql))| {
+                let function = if self.in_arrays.contains(&nth) { "JSON_ARRAY" } else { "" };
+                format!("{function}{}", operand(&sql.text))
+            }))
         });
         values
             .chain(of_node)

@@ -1,6 +1,7 @@
 //! The server's tables, in more detail than the shared catalog keeps.
 
 mod cascade;
+mod definition;
 mod read;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -76,6 +77,16 @@ enum Action {
     Hidden,
 }
 
+impl Action {
+    fn named(rule: &str) -> Self {
+        match rule.split(' ').next() {
+            Some("CASCADE") => Self::Cascade,
+            Some("SET") => Self::Set,
+            _ => Self::Refuse,
+        }
+    }
+}
+
 impl Naming {
     pub fn is_same(&self, one: &str, other: &str) -> bool {
         one == other || self.ignores_case && one.to_lowercase() == other.to_lowercase()
@@ -97,15 +108,20 @@ impl Schema {
             kind: column.form.kind(),
             is_array: matches!(column.form, Form::Set(..)),
         };
+        // Rights on single columns can hide those of a foreign key.
+        let shows = |table: &str, columns: &[String]| {
+            self.tables
+                .get(table)
+                .is_some_and(|table| columns.iter().all(|c| table.column(c).is_some()))
+        };
         let table = |(name, table): (&String, &Arc<Table>)| {
+            let keys = table.references.iter().map(|reference| reference.key.clone());
             Arc::new(plan::Table {
                 name: name.clone(),
                 columns: table.columns.iter().map(column).collect(),
                 key: table.key().into(),
-                foreign_keys: table
-                    .references
-                    .iter()
-                    .map(|reference| reference.key.clone())
+                foreign_keys: keys
+                    .filter(|key| shows(name, &key.columns) && shows(&key.table, &key.referenced))
                     .collect(),
             })
         };

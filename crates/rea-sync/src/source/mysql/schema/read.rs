@@ -5,12 +5,11 @@ use std::sync::Arc;
 
 use mysql_async::prelude::FromRow;
 
-use super::{Action, Column, Index, Naming, Reference, Schema, Table};
+use super::{Action, Column, Index, Naming, Reference, Schema, Table, definition};
 use crate::error::Result;
 use crate::plan::ForeignKey;
-use crate::source::mysql::connection::{Failure, Flavor, QUERY_PATIENCE, Session, literal, quote};
+use crate::source::mysql::connection::{Failure, Flavor, QUERY_PATIENCE, Session, literal};
 use crate::source::mysql::form::{Collation, Form};
-use crate::source::tokens::{Dialect, Kind};
 
 const SYSTEM_DATABASES: &str = "'mysql', 'sys', 'information_schema', 'performance_schema'";
 /// Their rows change by way of other tables, or on other servers.
@@ -48,7 +47,7 @@ impl Schema {
         reading.references().await?;
         reading.actions().await?;
         if reading.session.flavor == Flavor::Mariadb {
-            reading.json_checks().await?;
+            reading.definitions().await?;
         }
         let named = |table: Table| (naming.name(&table.database, &table.name), Arc::new(table));
         Ok(Self {
@@ -138,7 +137,11 @@ impl Reading<'_> {
             self.select("statistics", "index_name, seq_in_index, column_name", &rest).await?;
         for (database, table, name, place, column) in rows {
             let Some(table) = self.tables.get_mut(&(database, table)) else { continue };
-            let Some(column) = column.and_then(|column| spelling(table, &column)) else { continue };
+            let Some(column) = column.and_then(|column| spelling(table, &column)) else {
+                // The part of a key that the account may see is no key.
+                table.indexes.retain(|index| name != "PRIMARY" || index.name != name);
+                continue;
+            };
             match table.indexes.iter_mut().find(|index| index.name == name) {
                 Some(index) if index.columns.len() + 1 == place => index.columns.push(column),
                 None if place == 1 => table.indexes.push(Index { name, columns: vec![column] }),
@@ -197,41 +200,24 @@ impl Reading<'_> {
                 .flat_map(|table| &mut table.references);
             for reference in references.filter(|reference| reference.name == name) {
                 (reference.on_delete, reference.on_update) =
-                    (action(&on_delete), action(&on_update));
-            }
-        }
-        // MariaDB hides that view's rows from an account that may only select.
-        for table in self.tables.values_mut() {
-            if table.references.iter().any(|reference| reference.on_delete == Action::Hidden) {
-                let query = format!("SHOW CREATE TABLE {}", table.sql());
-                match self.session.try_rows::<(String, Vec<u8>)>(QUERY_PATIENCE, &query).await {
-                    Ok(rows) => rows
-                        .iter()
-                        .for_each(|(_, sql)| read_actions(table, &String::from_utf8_lossy(sql))),
-                    Err(Failure::Refused(error)) if error.state.starts_with("42") => {}
-                    Err(failure) => return Err(failure.at(&self.session.address)),
-                }
+                    (Action::named(&on_delete), Action::named(&on_update));
             }
         }
         Ok(())
     }
 
-    /// MariaDB's JSON is text with a check.
-    async fn json_checks(&mut self) -> Result<()> {
-        let rows: Vec<(String, String, String)> = self
-            .select("check_constraints", "check_clause", "AND check_clause LIKE 'json_valid(%'")
-            .await?;
-        for (database, table, check) in rows {
-            let columns = self
-                .tables
-                .get_mut(&(database, table))
-                .into_iter()
-                .flat_map(|table| &mut table.columns);
-            for column in
-                columns.filter(|column| check == format!("json_valid({})", quote(&column.name)))
-            {
-                if let Form::Text(collation) = &column.form {
-                    column.form = Form::Json(Some(collation.clone()));
+    /// MariaDB hides actions and checks from an account that may only select, except in this statement.
+    async fn definitions(&mut self) -> Result<()> {
+        for table in self.tables.values_mut() {
+            let hides_actions = table.references.iter().any(|one| one.on_delete == Action::Hidden);
+            if hides_actions || table.columns.iter().any(definition::may_be_json) {
+                let query = format!("SHOW CREATE TABLE {}", table.sql());
+                match self.session.try_rows::<(String, Vec<u8>)>(QUERY_PATIENCE, &query).await {
+                    Ok(rows) => rows.iter().for_each(|(_, sql)| {
+                        definition::read(table, &String::from_utf8_lossy(sql))
+                    }),
+                    Err(Failure::Refused(error)) if error.state.starts_with("42") => {}
+                    Err(failure) => return Err(failure.at(&self.session.address)),
                 }
             }
         }
@@ -243,31 +229,4 @@ impl Reading<'_> {
 fn spelling(table: &Table, column: &str) -> Option<String> {
     let mut names = table.columns.iter().map(|column| &column.name);
     names.find(|name| name.to_lowercase() == column.to_lowercase()).cloned()
-}
-
-fn action(rule: &str) -> Action {
-    match rule.split(' ').next() {
-        Some("CASCADE") => Action::Cascade,
-        Some("SET") => Action::Set,
-        _ => Action::Refuse,
-    }
-}
-
-fn read_actions(table: &mut Table, definition: &str) {
-    let tokens = Dialect::Mysql.tokens(definition).unwrap_or_default();
-    let Some(Kind::Parentheses(parts)) = tokens.get(3).map(|token| &token.kind) else { return };
-    for part in parts.split(|token| token.is(",")) {
-        let [_, name, kind, rest @ ..] = part else { continue };
-        let is_it = |reference: &&mut Reference| {
-            kind.is("foreign") && name.as_name() == Some(&reference.name)
-        };
-        let on = |event| {
-            rest.windows(2)
-                .find(|pair| pair[0].is(event))
-                .map_or(Action::Refuse, |pair| action(pair[1].text))
-        };
-        if let Some(reference) = table.references.iter_mut().find(is_it) {
-            (reference.on_delete, reference.on_update) = (on("delete"), on("update"));
-        }
-    }
 }

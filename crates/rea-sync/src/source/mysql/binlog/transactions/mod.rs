@@ -1,6 +1,8 @@
 //! From events to changes, and to the places between transactions. It does no I/O.
 
-use std::collections::BTreeMap;
+mod statements;
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 use mysql_async::binlog::events::{Event, GtidEvent};
@@ -8,12 +10,13 @@ use mysql_async::binlog::events::{Event, GtidEvent};
 use super::bytes::{Bytes, Parsed};
 use super::layout::{Detail, Interests, Layout};
 use super::rows::RowsEvent;
+use super::savepoints::Savepoints;
 use super::statement::Statement;
 use super::stream::{File, kind};
 use super::table_map::TableMap;
 use super::xa::{Branch, MAX_HELD_CHANGES};
 use super::{PAGE_CHANGES, Place};
-use crate::plan::{Unlogged, Watched};
+use crate::plan::Watched;
 use crate::source::Change;
 use crate::source::mysql::Database;
 use crate::source::mysql::gtid::{Gtid, Gtids};
@@ -54,6 +57,20 @@ pub(super) struct Decoder {
     /// The changes of `Place::prepared`, as far as they are known.
     held: BTreeMap<String, Vec<Change>>,
     output: Output,
+    warnings: Warnings,
+}
+
+/// Each is logged once.
+#[derive(Default)]
+struct Warnings(BTreeSet<String>);
+
+impl Warnings {
+    fn give(&mut self, warning: String) {
+        if !self.0.contains(&warning) {
+            tracing::warn!("{warning}");
+            self.0.insert(warning);
+        }
+    }
 }
 
 #[derive(Default)]
@@ -63,6 +80,7 @@ struct Transaction {
     /// If not, its first statement is all of it.
     has_begun: bool,
     branch: Option<Branch>,
+    savepoints: Savepoints,
     said: Vec<Effect>,
 }
 
@@ -83,6 +101,7 @@ impl Decoder {
             mapped: HashMap::default(),
             definitions: BTreeMap::new(),
             held: BTreeMap::new(),
+            warnings: Warnings::default(),
             output: Output { doubt: Doubt::Unexplained, ..Output::default() },
         }
     }
@@ -129,6 +148,8 @@ impl Decoder {
         if let Some(branch) = &mut self.transaction.branch {
             let room = MAX_HELD_CHANGES.saturating_sub(self.held.values().map(Vec::len).sum());
             branch.hold(self.output.changes.drain(first_new..), room);
+        } else if self.interests.detail == Detail::Rows {
+            self.transaction.savepoints.hold(&mut self.output.changes, first_new);
         }
         Ok(())
     }
@@ -168,7 +189,9 @@ impl Decoder {
     }
 
     fn end(&mut self) {
-        let Transaction { gtid, branch, committed_ms, .. } = std::mem::take(&mut self.transaction);
+        let Transaction { gtid, branch, committed_ms, savepoints, .. } =
+            std::mem::take(&mut self.transaction);
+        savepoints.release(&mut self.output.changes);
         if let Some(branch) = branch {
             self.commit_branch(branch.changes, branch.tables.into_iter().collect(), committed_ms);
         }
@@ -241,82 +264,16 @@ impl Decoder {
             .transpose()?
         {
             Some(outcome) if !outcome.is_incomplete => outcome.cascades.concat(),
-            _ => self.interests.at_worst(name),
+            _ => {
+                self.warnings.give(format!(
+                    "the binlog lacks columns of changed rows of `{name}`, so its indexes are loaded again; have \
+                     every session write with binlog_row_image = FULL and binlog_row_metadata = FULL"
+                ));
+                self.interests.at_worst(name)
+            }
         };
         self.say(effects);
         Ok(())
-    }
-
-    fn run(&mut self, statement: Statement) {
-        let Self { interests, transaction, .. } = self;
-        let matters = |databases: &[String]| {
-            databases.iter().any(|named| {
-                interests.databases.iter().any(|own| interests.naming.is_same(own, named))
-            })
-        };
-        let unknown = |name: &str| (name.to_owned(), Unlogged::Unknown);
-        let (mut effects, mut doubts) = (Vec::new(), false);
-        match statement {
-            Statement::Begin => transaction.has_begun = true,
-            Statement::End => transaction.has_begun = false,
-            Statement::XaStart => {
-                (transaction.has_begun, transaction.branch) = (true, Some(Branch::new()))
-            }
-            Statement::XaEnd(xid) => {
-                transaction.branch.iter_mut().for_each(|branch| branch.xid.clone_from(&xid))
-            }
-            Statement::XaRollback(xid) => {
-                drop((self.held.remove(&xid), self.place.prepared.remove(&xid)))
-            }
-            Statement::XaCommit(xid) => {
-                // It is unknown if it was prepared before the feed first began.
-                let all = || interests.watched().map(String::from).collect();
-                let tables: Vec<_> =
-                    self.place.prepared.remove(&xid).map_or_else(all, Vec::from_iter);
-                let (changes, committed_ms) = (self.held.remove(&xid), transaction.committed_ms);
-                self.output.committed_xids.extend((!tables.is_empty()).then_some(xid));
-                self.commit_branch(changes, tables, committed_ms);
-            }
-            Statement::Harmless => {}
-            Statement::Truncate((database, table)) => {
-                let name =
-                    interests.find(&database, &table).filter(|name| interests.is_watched(name));
-                effects.extend(name.map(|name| (name.into(), Unlogged::Truncated)));
-            }
-            Statement::Define { tables, databases, names_foreign_keys } => {
-                for name in
-                    tables.iter().filter_map(|(database, table)| interests.find(database, table))
-                {
-                    // A key that is gone from the catalog may have cascaded in what was read before this.
-                    effects.extend(
-                        interests
-                            .at_worst(name)
-                            .into_iter()
-                            .filter(|(table, _)| names_foreign_keys || table == name),
-                    );
-                }
-                doubts = matters(&databases);
-            }
-            Statement::DropDatabase(database) => {
-                let is_in_it = |name: &&str| {
-                    interests.naming.is_same(&interests.tables[*name].table.database, &database)
-                };
-                effects.extend(interests.watched().filter(is_in_it).map(unknown));
-                doubts = matters(&[database]);
-            }
-            Statement::Write { databases } if !matters(&databases) => {}
-            // By way of triggers, views and functions, it may have written to any table.
-            Statement::Write { .. } => effects.extend(interests.watched().map(unknown)),
-            Statement::Unreadable => {
-                (effects, doubts) = (interests.watched().map(unknown).collect(), true)
-            }
-        }
-        self.output.doubt =
-            self.output.doubt.max(if doubts { Doubt::Statement } else { Doubt::None });
-        self.say(effects);
-        if !self.transaction.has_begun {
-            self.end();
-        }
     }
 
     /// Once for a transaction is enough, as documents are read only when all of it is visible.
