@@ -9,7 +9,7 @@ mod task;
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use rea_bus::{Bus, Event, Subscription};
@@ -27,8 +27,8 @@ pub(crate) use task::{Task, append_tasks};
 /// are merged; and the log holds little of a large job. Bulk ids stay until the sink's next commit.
 const ENOUGH_LIVE_IDS: u64 = 32_768;
 const ENOUGH_BULK_IDS: u64 = 262_144;
-/// How long deletions that were held back wait before they are counted again.
-const RECOUNT_AFTER: Duration = Duration::from_secs(30);
+/// Between two rounds of loads and sweeps. Deletions that were held back are then counted again.
+const LONGEST_REST: Duration = Duration::from_secs(30);
 
 /// A source's answers about one index's keys. Each page is in the order of the links, and then of
 /// the rows' cursors.
@@ -126,6 +126,7 @@ impl Resolution {
         let ((queue, ids), log, topic) = (self.topics(lane), &self.journal.log, self.topic());
         let enough = if lane == Lane::Links { ENOUGH_LIVE_IDS } else { ENOUGH_BULK_IDS };
         let mut may_be_behind = lane == Lane::Loads;
+        let mut round_began = None;
         loop {
             log.wait_for(&queue.both(), |backlog| backlog.oldest_origin.is_some()).await?;
             if std::mem::take(&mut may_be_behind) {
@@ -134,6 +135,7 @@ impl Resolution {
                 self.journal.drained(&self.index.topics.live(), self.journal.new_origin()).await?;
             }
             log.wait_for(&[ids], |backlog| backlog.items < enough).await?;
+            let began = *round_began.get_or_insert_with(Instant::now);
             let delivery = bus.event(&topic, lane).key(lane as u8).publish_tracked().await?.await;
             if !delivery.is_handled() {
                 return Err(Error::Transient(format!(
@@ -141,23 +143,16 @@ impl Resolution {
                     self.index.name()
                 )));
             }
-            if lane == Lane::Loads && self.has_just_held_back().await? {
-                tokio::time::sleep(RECOUNT_AFTER).await;
-                may_be_behind = true;
+            if lane != Lane::Loads || log.backlog(&[&queue.current]).await?.oldest_origin.is_some()
+            {
+                continue;
             }
+            round_began = None;
+            // An audit that holds back puts itself among the pending tasks again.
+            may_be_behind = self.index.health.borrow().is_failing(Stage::Sweep);
+            // Cascades can ask for one round after another; resting leaves the database time for its users.
+            let rest = if may_be_behind { LONGEST_REST } else { began.elapsed() / 2 };
+            tokio::time::sleep(rest.min(LONGEST_REST)).await;
         }
-    }
-
-    /// An audit that holds back puts itself among the pending tasks again.
-    async fn has_just_held_back(&self) -> Result<bool> {
-        let is_held = self.index.health.borrow().is_failing(Stage::Sweep);
-        Ok(is_held
-            && self
-                .journal
-                .log
-                .backlog(&[&self.index.topics.loads.current])
-                .await?
-                .oldest_origin
-                .is_none())
     }
 }

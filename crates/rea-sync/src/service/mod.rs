@@ -20,6 +20,7 @@ use crate::data_dir::DataDir;
 use crate::error::{Error, Result};
 use crate::index::{Health, Index};
 use crate::journal::Journal;
+use crate::lock;
 use crate::sink::IndexReader;
 use crate::sink::embedded::EmbeddedSink;
 use crate::sink::engine::{self, EngineSink};
@@ -78,6 +79,7 @@ impl Service {
                 bus: bus.clone(),
                 journal: journal.clone(),
                 barriers: Default::default(),
+                retained_bytes: Default::default(),
             });
             let (attempted, first_attempt) = oneshot::channel();
             tasks.spawn(pipeline.clone().supervise(options, attempted, stopping.subscribe()));
@@ -120,14 +122,8 @@ impl Service {
     /// then the answer is `false`: see [`status`](Self::status). Cancelling it changes nothing.
     pub async fn wait(&self, indexes: &[String]) -> Result<bool> {
         let wait = async |index: &Arc<Index>| {
-            let pipelines = self
-                .pipelines
-                .iter()
-                .filter(|pipeline| pipeline.source.name == index.config.source);
-            for pipeline in pipelines {
-                // This also has a pipeline that is held up look again, so `health` is fresh.
-                pipeline.barriers.wait().await;
-            }
+            // This also has a pipeline that is held up look again, so `health` is fresh.
+            self.pipeline_of(index).barriers.wait().await;
             self.drained(index).await
         };
         Ok(!try_join_all(self.named(indexes)?.into_iter().map(wait)).await?.contains(&false))
@@ -158,10 +154,11 @@ impl Service {
 
     /// How these indexes are doing, or all if none is named.
     pub async fn status(&self, indexes: &[String]) -> Result<Vec<IndexStatus>> {
-        try_join_all(
-            self.named(indexes)?.into_iter().map(|index| IndexStatus::of(index, &self.journal)),
-        )
-        .await
+        let status = async |index: &Arc<Index>| {
+            let retained_bytes = *lock(&self.pipeline_of(index).retained_bytes);
+            IndexStatus::of(index, &self.journal, retained_bytes).await
+        };
+        try_join_all(self.named(indexes)?.into_iter().map(status)).await
     }
 
     /// An index, for searching and reading.
@@ -181,6 +178,12 @@ impl Service {
         let mut tasks = self.tasks.lock().await;
         while tasks.join_next().await.is_some() {}
         self.bus.shutdown(BUS_SHUTDOWN).await;
+    }
+
+    fn pipeline_of(&self, index: &Index) -> &Pipeline {
+        let found =
+            self.pipelines.iter().find(|pipeline| pipeline.source.name == index.config.source);
+        found.expect("each index's source has one")
     }
 
     fn named(&self, names: &[String]) -> Result<Vec<&Arc<Index>>> {

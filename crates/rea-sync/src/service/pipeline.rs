@@ -1,7 +1,7 @@
 //! One source with its indexes, wired up on the bus. Whatever breaks its footing (a new schema, a
 //! gap in the changes, a failing disk) is met in one way: stop, look at everything again, start.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::future::{join_all, try_join_all};
@@ -24,6 +24,8 @@ use crate::source::{self, Barriers, Feed, IndexAccess, Source, capture};
 
 /// How often a source that cannot be followed is looked at again.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
+/// The same, for indexes that cannot run while others of their source do.
+const LOOK_AT_THE_REST: Duration = Duration::from_secs(5);
 
 pub(super) struct Pipeline {
     pub source: SourceConfig,
@@ -32,6 +34,8 @@ pub(super) struct Pipeline {
     pub bus: Bus,
     pub journal: Journal,
     pub barriers: Barriers,
+    /// What its feed last said.
+    pub retained_bytes: Mutex<Option<u64>>,
 }
 
 struct Running {
@@ -178,6 +182,23 @@ impl Pipeline {
         Ok(Running { feed: following.feed, stages, subscriptions })
     }
 
+    /// A feed watches only its own tables, so it would miss the grant or the migration that mends
+    /// an index which was left behind.
+    async fn until_another_can_run(&self) {
+        loop {
+            tokio::time::sleep(LOOK_AT_THE_REST).await;
+            let Ok(source) = source::connect(&self.source, &self.deployment).await else {
+                continue;
+            };
+            for index in &self.indexes {
+                let is_behind = index.health.borrow().start_problem().is_some();
+                if is_behind && prepare(&*source, index).await.is_ok() {
+                    return;
+                }
+            }
+        }
+    }
+
     /// Returns, with nothing of it left running, when it is time to stop or to start anew.
     async fn run(&self, running: Running, stopping: &mut watch::Receiver<bool>) -> Result<()> {
         let Running { mut feed, stages, subscriptions } = running;
@@ -187,7 +208,8 @@ impl Pipeline {
             let resolving =
                 try_join_all(stages.iter().map(|(resolution, _)| resolution.run(bus, barriers)));
             let outcome = tokio::select! {
-                ended = capture(&mut *feed, &self.source.name, bus, barriers) => ended,
+                ended = capture(&mut *feed, &self.source.name, bus, barriers, &self.retained_bytes) => ended,
+                () = self.until_another_can_run(), if stages.len() < self.indexes.len() => Ok(()),
                 failed = resolving => failed.map(drop),
                 _ = stopping.wait_for(|stopping| *stopping) => Ok(()),
             };

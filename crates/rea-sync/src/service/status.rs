@@ -26,6 +26,8 @@ pub struct IndexStatus {
     pub backlog: u64,
     /// How long the oldest unfinished work has waited, in seconds.
     pub lag_seconds: f64,
+    /// How much log its source keeps for rea, if that is PostgreSQL.
+    pub retained_bytes: Option<u64>,
     /// How many documents could not be built or written.
     pub parked: u64,
     /// The first few of those.
@@ -53,7 +55,11 @@ pub enum IndexState {
 }
 
 impl IndexStatus {
-    pub(super) async fn of(index: &Index, journal: &Journal) -> Result<Self> {
+    pub(super) async fn of(
+        index: &Index,
+        journal: &Journal,
+        retained_bytes: Option<u64>,
+    ) -> Result<Self> {
         let (log, topics) = (&journal.log, &index.topics);
         let is_open = index.is_open();
         let is_loading =
@@ -81,6 +87,7 @@ impl IndexStatus {
             lag_seconds: backlog
                 .oldest_origin
                 .map_or(0.0, |origin| age(origin).as_millis() as f64 / 1e3),
+            retained_bytes,
             parked: log.count(&topics.parked).await?,
             parked_documents,
             last_error: problem.map(|problem| problem.to_string()).or(last_error),

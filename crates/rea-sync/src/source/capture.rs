@@ -1,12 +1,14 @@
 //! Publishes a feed's changes on the bus, as `change.<source>.<table>`.
 
 use std::collections::VecDeque;
+use std::sync::Mutex;
 
 use rea_bus::Bus;
 use tokio::sync::watch;
 
 use super::{Change, Feed, Page, Position};
 use crate::error::{Error, Result};
+use crate::lock;
 
 const MAX_TABLE_TOKEN_BYTES: usize = 256;
 
@@ -59,6 +61,7 @@ pub(crate) async fn capture(
     source: &str,
     bus: &Bus,
     barriers: &Barriers,
+    retained_bytes: &Mutex<Option<u64>>,
 ) -> Result<()> {
     // Each request with the offset that was newest when it was first seen. Later writes do not move it.
     let (mut open, mut known) = (VecDeque::<(u64, u64)>::new(), barriers.latest_passed());
@@ -91,6 +94,7 @@ pub(crate) async fn capture(
             }
         }
         feed.confirm();
+        *lock(retained_bytes) = feed.retained_bytes();
         while let Some((passed, _)) = open.front().copied().filter(|(_, needed)| *needed <= offset)
         {
             barriers.pass(passed);

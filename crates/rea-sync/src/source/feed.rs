@@ -37,6 +37,11 @@ pub(crate) trait Feed: Send {
     /// Returns when it is worth asking for another page. It may be cancelled.
     async fn pause(&mut self);
 
+    /// About how much log the database keeps for this feed's sake, if it does so at all.
+    fn retained_bytes(&self) -> Option<u64> {
+        None
+    }
+
     /// Tidies up before the service stops.
     async fn finish(self: Box<Self>);
 }

@@ -112,3 +112,32 @@ fn a_read_that_waited_for_a_rewrite_does_not_take_the_table_for_empty(server: &S
     assert_eq!(tracks(&migration.after(&site, "COMMIT")["1"]), ["one", "two"]);
 }
 on_both!(a_read_that_waited_for_a_rewrite_does_not_take_the_table_for_empty);
+
+fn links_in_the_log_that_no_longer_fit_their_column_hold_nothing_up(server: &Server) {
+    let database = Database::create(server);
+    let site = database.site(
+        "CREATE TABLE tag (id TEXT PRIMARY KEY); CREATE TABLE post (id INT PRIMARY KEY, tag TEXT)",
+        "[index.main]\ntable = 'tag'\nfields = []\nmany.posts = { table = 'post', on = { id = 'tag' } }",
+    );
+    site.synced();
+    database.sql("INSERT INTO tag VALUES ('a'), ('bc'); INSERT INTO post VALUES (1, 'a'), (2, 'x'), (3, 'xyz')");
+    database.sql("ALTER TABLE tag ALTER id TYPE INT USING length(id); ALTER TABLE post ALTER tag TYPE INT USING length(tag)");
+    let posts = json!([{"id": 1, "tag": 1}, {"id": 2, "tag": 1}]);
+    assert_eq!(site.synced(), json!({"1": {"posts": posts}, "2": {"posts": []}}));
+}
+on_both!(links_in_the_log_that_no_longer_fit_their_column_hold_nothing_up);
+
+fn an_index_that_waits_alone_goes_on_once_its_table_is_mended(server: &Server) {
+    let database = Database::create(server);
+    let indexes = "[index.tracks]\ntable = 'track'\nfields = ['name']\n[index.main]\ntable = 'artist'\nfields = ['name']";
+    let site = database.site(MUSIC, indexes);
+    let _running = site.start();
+    database.sql("ALTER TABLE track RENAME name TO title; UPDATE artist SET name = 'On'; UPDATE track SET title = 'On'");
+    site.refuses(&["wait"], 2, &["no column `name`"]);
+    site.ok(&["wait", "main"]);
+    assert_eq!(site.dump("main")["1"]["name"], "On");
+    database.sql("ALTER TABLE track RENAME title TO name");
+    eventually(|| site.status()["state"] == "ready");
+    assert_eq!(site.dump("tracks")["1"]["name"], "On");
+}
+on_both!(an_index_that_waits_alone_goes_on_once_its_table_is_mended);

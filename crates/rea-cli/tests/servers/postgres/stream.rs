@@ -51,6 +51,8 @@ fn an_idle_source_retains_no_wal(server: &Server) {
     eventually(|| {
         database.value(&format!("CHECKPOINT; SELECT restart_lsn >= '{end}' {OWN_SLOT}")) == "t"
     });
+    site.wait();
+    assert!(site.status()["retained_bytes"].is_u64());
 }
 on_both!(an_idle_source_retains_no_wal);
 

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-use super::writer::lock;
+use crate::lock;
 
 /// Enough that indexing does not run dry while the next documents are read. A live change waits
 /// behind it, so it is no more than a tenth of a second's work.

@@ -10,7 +10,7 @@ use tantivy::directory::MmapDirectory;
 use super::error::{blocking, explain};
 use super::format;
 use super::snapshot::{ReadError, Snapshot};
-use super::writer::lock;
+use crate::lock;
 use crate::sink::{Document, Hits, IndexReader, Page, SinkError};
 
 const MAX_LIMIT: usize = 10_000;

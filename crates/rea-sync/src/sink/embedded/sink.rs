@@ -13,7 +13,8 @@ use super::error::{blocking, damaged, explain};
 use super::format;
 use super::group::Group;
 use super::reader::EmbeddedReader;
-use super::writer::{Writer, lock};
+use super::writer::Writer;
+use crate::lock;
 use crate::sink::{Rejected, Session, Sink, SinkError, Write};
 
 const LOCK_FILE: &str = ".rea.lock";

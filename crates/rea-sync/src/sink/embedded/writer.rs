@@ -4,7 +4,7 @@
 //! writer that fails has lost an unknown part of what it held, so it refuses everything from then on.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tantivy::indexer::{IndexWriterOptions, UserOperation};
 use tantivy::{Index, IndexWriter};
@@ -14,6 +14,7 @@ use super::directory::WriterDirectory;
 use super::error::explain;
 use super::group::{Group, Queued};
 use super::merge::TieredMerges;
+use crate::lock;
 use crate::sink::SinkError;
 
 const MAX_INDEXING_THREADS: usize = 4;
@@ -123,9 +124,4 @@ impl Writer {
         self.directory.fence(&cause.to_string());
         *queue = Err(cause);
     }
-}
-
-/// These locks guard no invariant that a panic of their holder could break half-way.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -60,6 +60,7 @@ struct PostgresFeed {
     next_tick: Instant,
     last_heard: Instant,
     has_more: bool,
+    retained_bytes: Option<u64>,
 }
 
 pub(super) async fn follow(
@@ -118,6 +119,7 @@ impl PostgresFeed {
             next_tick: Instant::now() + TICK,
             last_heard: Instant::now(),
             has_more: true,
+            retained_bytes: None,
         })
     }
 
@@ -210,6 +212,8 @@ impl Feed for PostgresFeed {
             if !schema.is_current(admin, &self.watched).await.map_err(passing)? {
                 return Ok(None);
             }
+            let slot = Slot::read(admin, &schema.slot_name).await.map_err(passing)?;
+            self.retained_bytes = slot.and_then(|slot| slot.retained_bytes);
         }
         if is_tick {
             self.next_tick = Instant::now() + TICK;
@@ -251,6 +255,10 @@ impl Feed for PostgresFeed {
         };
         // `next` meets any error again.
         let _ = timeout_at(self.next_tick, receive).await;
+    }
+
+    fn retained_bytes(&self) -> Option<u64> {
+        self.retained_bytes
     }
 
     async fn finish(mut self: Box<Self>) {

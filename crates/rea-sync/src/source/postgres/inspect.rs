@@ -6,6 +6,7 @@ use crate::error::{Error, Result};
 use crate::plan::Watched;
 
 const OLDEST_VERSION: i32 = 150_000;
+const MUCH_WAL_BYTES: u64 = 1 << 30;
 
 const FACTS: &str = "
     SELECT current_setting('server_version_num')::int AS version, current_schema()::text AS schema,
@@ -161,5 +162,13 @@ pub(super) fn advice(schema: &Schema) -> impl Iterator<Item = String> {
              name the real standbys there",
         ),
     ];
-    all.into_iter().filter(|(fact, _)| schema.server.row.get(fact)).map(|(_, advice)| advice.into())
+    let retained = schema.slot.as_ref().and_then(|slot| slot.retained_bytes);
+    let retained = retained.filter(|bytes| *bytes > MUCH_WAL_BYTES).map(|bytes| {
+        format!(
+            "rea's slot keeps {} MiB of WAL; start `rea run`, or run `rea teardown`",
+            bytes >> 20
+        )
+    });
+    let given = all.into_iter().filter(|(fact, _)| schema.server.row.get(fact));
+    given.map(|(_, advice)| advice.into()).chain(retained)
 }

@@ -13,7 +13,8 @@ const RELEASE: Duration = Duration::from_secs(3);
 
 const STATE: &str = "
     SELECT active_pid, confirmed_flush_lsn,
-        wal_status = 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL AS is_lost
+        wal_status = 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL AS is_lost,
+        (pg_current_wal_lsn() - restart_lsn)::int8
     FROM pg_replication_slots s WHERE slot_name = $1";
 
 pub(super) struct Slot {
@@ -22,6 +23,7 @@ pub(super) struct Slot {
     confirmed: Option<PgLsn>,
     /// Whether the server has removed log that it needs.
     pub is_lost: bool,
+    pub retained_bytes: Option<u64>,
 }
 
 impl Slot {
@@ -52,6 +54,7 @@ impl Slot {
             reader: row.get(0),
             confirmed: row.get(1),
             is_lost: row.get::<_, Option<bool>>(2) == Some(true),
+            retained_bytes: row.get::<_, Option<i64>>(3).and_then(|bytes| bytes.try_into().ok()),
         }))
     }
 

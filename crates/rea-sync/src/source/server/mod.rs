@@ -143,19 +143,3 @@ pub(super) async fn open_index<S: Server>(
         footing,
     })
 }
-
-/// Runs one query on a snapshot of its own.
-async fn run_alone<S: Server>(
-    server: &S,
-    query: &S::Query,
-    wanted: &[(usize, Values)],
-    paging: Option<Paging<'_>>,
-    visit: Visit<'_>,
-) -> Result<(), Problem> {
-    let mut snapshot = server.snapshot().await?;
-    let outcome = server.run(&mut snapshot, query, wanted, paging, visit).await;
-    if !matches!(outcome, Err(Problem::Failed(_))) {
-        server.release(snapshot).await;
-    }
-    outcome
-}

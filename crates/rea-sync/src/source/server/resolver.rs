@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{Lookup, Paging, Problem, Select, Server, run_alone};
+use super::{Lookup, Paging, Problem, Select, Server};
 use crate::build::Row;
 use crate::error::{Error, Result};
 use crate::plan::{JoinId, Node, Plan, Side};
@@ -48,30 +48,47 @@ impl<S: Server> ById<S> {
     /// For each id, whether a row has it byte for byte.
     pub async fn exist(&self, ids: &[String]) -> Result<Vec<bool>> {
         let (mut exist, keys) = (vec![false; ids.len()], self.keys(ids));
-        let mut unasked = vec![&keys[..]];
-        while let Some(keys) = unasked.pop().filter(|keys| !keys.is_empty()) {
-            let mut unreadable = None;
-            let mut note = |row: &dyn Row| {
-                match row.values(0..self.key.columns.len()) {
-                    Ok(key) => exist[row.tag()] |= id_of(&key) == ids[row.tag()],
-                    Err(problem) => unreadable = Some(problem),
-                }
-                Ok(())
-            };
-            match run_alone(&*self.server, &self.existing, keys, None, &mut note).await {
-                Err(Problem::Failed(error)) => return Err(error),
-                // The server refuses one of the values, so no row has it.
-                Err(Problem::Data(_)) if keys.len() > 1 => {
-                    unasked.extend(keys.chunks(keys.len().div_ceil(2)))
-                }
-                Err(Problem::Data(_)) | Ok(()) => {}
-            }
-            if let Some(problem) = unreadable {
-                return Err(Error::Transient(format!("a key of `{}` {problem}", self.key.table)));
+        if !keys.is_empty() {
+            let read = |row: &dyn Row| Ok((row.tag(), row.values(0..self.key.columns.len())?));
+            for (tag, key) in rows(&*self.server, &self.existing, &keys, None, read).await? {
+                exist[tag] |= id_of(&key) == ids[tag];
             }
         }
         Ok(exist)
     }
+}
+
+/// The rows of a query for keys and links. A value that the server refuses, as one from before its
+/// column's type was changed, matches none.
+async fn rows<S: Server, T: Send>(
+    server: &S,
+    query: &S::Query,
+    wanted: &[(usize, Values)],
+    paging: Option<Paging<'_>>,
+    read: impl Fn(&dyn Row) -> Result<T, String> + Sync,
+) -> Result<Vec<T>> {
+    let limit = paging.map_or(usize::MAX, |paging| paging.limit);
+    let (mut found, mut unasked) = (Vec::new(), vec![wanted]);
+    while let Some(wanted) = unasked.pop().filter(|_| found.len() < limit) {
+        let (mut snapshot, before) = (server.snapshot().await?, found.len());
+        let mut keep = |row: &dyn Row| {
+            found.push(read(row));
+            Ok(())
+        };
+        match server.run(&mut snapshot, query, wanted, paging, &mut keep).await {
+            Ok(()) => {}
+            Err(Problem::Failed(error)) => return Err(error),
+            Err(Problem::Data(problem)) if wanted.is_empty() => found.push(Err(problem)),
+            Err(Problem::Data(_)) => {
+                found.truncate(before);
+                let halves = wanted.chunks(wanted.len().div_ceil(2));
+                unasked.extend(halves.rev().filter(|_| wanted.len() > 1));
+            }
+        }
+        server.release(snapshot).await;
+    }
+    let found = found.into_iter().take(limit).collect::<Result<_, _>>();
+    found.map_err(|problem| Error::Transient(format!("a key or a link cannot be read: {problem}")))
 }
 
 /// Selects its cursor, and then its values unless they are the same.
@@ -101,19 +118,12 @@ impl<S: Server> Paged<S> {
         server: &S,
         wanted: &[(usize, Values)],
         paging: Paging<'_>,
-    ) -> Result<Vec<Found>, Problem> {
-        let mut found = Vec::new();
-        let mut keep = |row: &dyn Row| {
+    ) -> Result<Vec<Found>> {
+        let read = |row: &dyn Row| {
             let cursor = row.values(0..self.cursor_columns)?;
-            found.push(Found {
-                matched: row.tag(),
-                cursor,
-                values: row.values(self.values.clone())?,
-            });
-            Ok(())
+            Ok(Found { matched: row.tag(), cursor, values: row.values(self.values.clone())? })
         };
-        run_alone(server, &self.query, wanted, Some(paging), &mut keep).await?;
-        Ok(found)
+        rows(server, &self.query, wanted, Some(paging), read).await
     }
 }
 
@@ -144,13 +154,6 @@ impl<S: Server> ServerResolver<S> {
     }
 }
 
-fn failure(problem: Problem) -> Error {
-    match problem {
-        Problem::Failed(error) => error,
-        Problem::Data(problem) => Error::Transient(format!("keys cannot be read: {problem}")),
-    }
-}
-
 #[async_trait]
 impl<S: Server> Resolver for ServerResolver<S> {
     async fn parents(
@@ -162,12 +165,12 @@ impl<S: Server> Resolver for ServerResolver<S> {
     ) -> Result<Vec<Found>> {
         let wanted: Vec<_> = links.into_iter().enumerate().collect();
         let paging = Paging { after: after.as_ref(), limit };
-        self.parents[join].read(&self.by_id.server, &wanted, paging).await.map_err(failure)
+        self.parents[join].read(&self.by_id.server, &wanted, paging).await
     }
 
     async fn keys(&self, after: Option<Values>, limit: usize) -> Result<Vec<Found>> {
         let paging = Paging { after: after.as_ref(), limit };
-        self.all_keys.read(&self.by_id.server, &[], paging).await.map_err(failure)
+        self.all_keys.read(&self.by_id.server, &[], paging).await
     }
 
     async fn count(&self) -> Result<u64> {

@@ -1,7 +1,7 @@
 //! Connections to one SQLite file, and what their errors mean.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rusqlite::config::DbConfig;
@@ -10,6 +10,7 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, Row, ToSql};
 
 use super::schema::Schema;
 use crate::error::{Error, Result};
+use crate::lock;
 use crate::value::Value;
 
 pub(super) const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
@@ -99,7 +100,7 @@ impl Database {
     ) -> Result<R> {
         let this = self.clone();
         blocking(move || {
-            let idle = this.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
+            let idle = lock(&this.idle).pop();
             let mut connection = idle.map_or_else(|| this.connect(), Ok)?;
             let answer = connection.transaction().and_then(|snapshot| {
                 let answer = this.is_current(&snapshot)?.then(|| read(&snapshot)).transpose()?;
@@ -107,7 +108,7 @@ impl Database {
                 snapshot.commit().map(|()| answer)
             });
             let answer = answer.map_err(|error| this.explain(&error))?;
-            let mut idle = this.idle.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut idle = lock(&this.idle);
             if idle.len() < IDLE_CONNECTIONS {
                 idle.push(connection);
             }

@@ -6,7 +6,7 @@
 //! rewrite a table while its triggers are off.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -18,6 +18,7 @@ use super::json::shown;
 use super::sql;
 use super::triggers::{LEADING_COLUMNS, parse_shape};
 use crate::error::{Error, Result};
+use crate::lock;
 use crate::source::{Change, Feed, Following, Page, Position, RowChange, Shape};
 
 const PAGE_ROWS: usize = 4_096;
@@ -240,7 +241,7 @@ impl SqliteFeed {
     ) -> Result<R> {
         let reader = self.reader.clone();
         blocking(move || {
-            let mut reader = reader.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut reader = lock(&reader);
             work(&mut reader).map_err(|error| reader.database.explain(&error))
         })
         .await
