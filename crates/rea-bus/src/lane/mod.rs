@@ -20,7 +20,7 @@ use crate::context;
 use crate::event::{Batch, EventId, Key, Options, Payload};
 use crate::observe::{Reporter, Traffic};
 use crate::publish::Refusal;
-use crate::sync::{BriefGuard, BriefLock, Mutex, Padded};
+use crate::sync::{BriefGuard, BriefLock, Mutex, Padded, survive};
 use crate::topic::{Matcher, explain_topic, is_valid_topic};
 use crate::wait::wake_all;
 pub(crate) use gate::{Counting, Gate, Waiter};
@@ -215,7 +215,9 @@ impl<T: Payload> Lane<T> {
         });
         drop(intake);
         wake_all(wakers);
-        abandoned.map_or(0, |batch| batch.len())
+        let unrouted = abandoned.as_ref().map_or(0, Batch::len);
+        survive(|| drop(abandoned));
+        unrouted
     }
 }
 

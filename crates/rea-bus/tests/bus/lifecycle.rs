@@ -161,3 +161,26 @@ fn dropping_the_bus_finishes_what_was_published_and_frees_everything() {
     assert_eq!(seen.at_least(1_000), [true; 1_000]);
     eventually(|| Arc::strong_count(&payload) == 1);
 }
+
+#[test]
+fn a_payload_that_panics_when_shutdown_abandons_it_harms_nobody() {
+    #[derive(Clone)]
+    struct Fragile(bool);
+    impl Drop for Fragile {
+        fn drop(&mut self) {
+            assert!(!self.0, "dropped");
+        }
+    }
+    let (bus, routing, released) = (Bus::new(), Seen::new(), Seen::<()>::new());
+    let (entered, held) = (routing.clone(), released.clone());
+    let holds_routing_up = bus.subscribe::<Fragile>("t").filter(move |_| {
+        entered.push(());
+        held.at_least(1).is_empty()
+    });
+    let _stream = holds_routing_up.stream().unwrap();
+    bus.publish_blocking("t", Fragile(false)).unwrap();
+    routing.at_least(1);
+    bus.publish_blocking("t", Fragile(true)).unwrap();
+    assert_eq!(bus.shutdown_blocking(Duration::ZERO).discarded, 1);
+    released.push(());
+}
