@@ -12,9 +12,9 @@ use clap::Parser;
 struct Arguments {
     /// What to run; everything if nothing is named. An unknown name lists them all
     names: Vec<String>,
-    /// How many samples to take of each contestant
-    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..))]
-    samples: u32,
+    /// How many samples to take of each contestant [default: 7, or 3 where servers take part]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
+    samples: Option<u32>,
     /// How many albums the catalog has
     #[cfg(feature = "sync")]
     #[arg(long, default_value_t = 100_000, value_parser = clap::value_parser!(u32).range(1_000..))]
@@ -22,13 +22,18 @@ struct Arguments {
     /// Leave the peers out, as when profiling
     #[arg(long)]
     only_rea: bool,
+    /// The binary to measure against servers [default: the `rea` beside this program]
+    #[cfg(feature = "sync")]
+    #[arg(long, value_name = "FILE")]
+    rea: Option<std::path::PathBuf>,
 }
 
 type Benchmark<'a> = (&'static str, Box<dyn Fn() -> anyhow::Result<()> + 'a>);
 
 fn main() -> anyhow::Result<()> {
     let arguments = Arguments::parse();
-    let Arguments { names, samples, only_rea, .. } = &arguments;
+    let Arguments { names, only_rea, .. } = &arguments;
+    let samples = &arguments.samples.unwrap_or(7);
     let mut all: Vec<Benchmark<'_>> = Vec::new();
     for workload in bus::Workload::all() {
         all.push((workload.name, Box::new(move || bus::compare(&workload, *samples, *only_rea))));
@@ -53,6 +58,15 @@ fn main() -> anyhow::Result<()> {
             ("load", Box::new(load)),
             ("changes", Box::new(changes)),
         ]);
+        for (name, contest) in sync::servers::CONTESTS {
+            let options = sync::servers::Options {
+                albums: arguments.albums,
+                samples: arguments.samples.unwrap_or(3),
+                only_rea: *only_rea,
+                rea: arguments.rea.clone(),
+            };
+            all.push((name, Box::new(move || sync::servers::run(name, contest, &options))));
+        }
     }
 
     let known: Vec<_> = all.iter().map(|(name, _)| *name).collect();

@@ -15,3 +15,22 @@ pub fn median(samples: &[f64]) -> Option<f64> {
 pub fn verdict(is_met: bool) -> &'static str {
     if is_met { "met" } else { "MISSED" }
 }
+
+/// For rea's figure divided by a peer's.
+#[cfg(feature = "sync")]
+#[derive(Clone, Copy)]
+pub enum Target {
+    AtLeast(f64),
+    AtMost(f64),
+}
+
+#[cfg(feature = "sync")]
+impl Target {
+    pub fn judge(self, ratio: f64) -> String {
+        let (bound, target, is_met) = match self {
+            Self::AtLeast(target) => ("least", target, ratio >= target),
+            Self::AtMost(target) => ("most", target, ratio <= target),
+        };
+        format!("{ratio:.2}x; target at {bound} {target}x: {}", verdict(is_met))
+    }
+}

@@ -12,36 +12,50 @@ pub const TRACKS_PER_ALBUM: u32 = 5;
 pub const GENRES: u32 = 10;
 const VOCABULARY: usize = 50_000;
 
-const SCHEMA: &str = "
-    PRAGMA journal_mode = WAL;
+/// Each after those that it refers to.
+pub const TABLES: [&str; 4] = ["artist", "genre", "album", "track"];
+
+/// In the SQL that all three databases share.
+pub const SCHEMA: &str = "
     CREATE TABLE artist (artist_id INTEGER PRIMARY KEY, name TEXT);
     CREATE TABLE genre (genre_id INTEGER PRIMARY KEY, name TEXT);
-    CREATE TABLE album (album_id INTEGER PRIMARY KEY, title TEXT, artist_id INTEGER REFERENCES artist);
+    CREATE TABLE album (
+        album_id INTEGER PRIMARY KEY, title TEXT, artist_id INTEGER,
+        FOREIGN KEY (artist_id) REFERENCES artist (artist_id)
+    );
     CREATE TABLE track (
-        track_id INTEGER PRIMARY KEY, name TEXT, milliseconds INTEGER, unit_price NUMERIC,
-        album_id INTEGER REFERENCES album, genre_id INTEGER REFERENCES genre
+        track_id INTEGER PRIMARY KEY, name TEXT, milliseconds INTEGER, unit_price NUMERIC(4, 2),
+        album_id INTEGER, genre_id INTEGER,
+        FOREIGN KEY (album_id) REFERENCES album (album_id),
+        FOREIGN KEY (genre_id) REFERENCES genre (genre_id)
     );
     CREATE INDEX album_artist ON album (artist_id);
     CREATE INDEX track_album ON track (album_id);
     CREATE INDEX track_genre ON track (genre_id);
 ";
 
-const CONFIG: &str = r#"
-    [source.catalog]
-    url = "sqlite:catalog.db"
-    [index.albums]
-    table = "album"
-    fields = ["album_id", "title"]
-    [index.albums.one.artist]
-    table = "artist"
-    fields = ["name"]
-    [index.albums.many.tracks]
-    table = "track"
-    fields = ["track_id", "name", "milliseconds", "unit_price"]
-    [index.albums.many.tracks.one.genre]
-    table = "genre"
-    fields = ["name"]
-"#;
+pub const RENAME_TRACK: &str = "UPDATE track SET name = ? WHERE track_id = ?";
+
+/// The index's part of `rea.toml`, with any further `settings` of its own.
+pub fn definition(index: &str, settings: &str) -> String {
+    format!(
+        r#"
+        [index.{index}]
+        table = "album"
+        fields = ["album_id", "title"]
+        {settings}
+        [index.{index}.one.artist]
+        table = "artist"
+        fields = ["name"]
+        [index.{index}.many.tracks]
+        table = "track"
+        fields = ["track_id", "name", "milliseconds", "unit_price"]
+        [index.{index}.many.tracks.one.genre]
+        table = "genre"
+        fields = ["name"]
+        "#
+    )
+}
 
 /// The same documents by another way, to check rea's against.
 const DOCUMENTS: &str = "
@@ -55,6 +69,14 @@ const DOCUMENTS: &str = "
     FROM album ORDER BY album_id
 ";
 
+/// Ids with their JSON, as this connection sees them.
+pub fn documents(connection: &Connection) -> anyhow::Result<Vec<(String, String)>> {
+    Ok(connection
+        .prepare(DOCUMENTS)?
+        .query_map([], |row| row.try_into())?
+        .collect::<Result<_, _>>()?)
+}
+
 pub struct Catalog {
     pub folder: TempDir,
     pub albums: u32,
@@ -63,7 +85,9 @@ pub struct Catalog {
 impl Catalog {
     pub fn create(albums: u32) -> anyhow::Result<Self> {
         let catalog = Self { folder: TempDir::new()?, albums };
-        std::fs::write(catalog.folder.path().join("rea.toml"), CONFIG)?;
+        let config =
+            format!("[source.catalog]\nurl = 'sqlite:catalog.db'{}", definition(INDEX, ""));
+        std::fs::write(catalog.folder.path().join("rea.toml"), config)?;
         let mut random = Rng::with_seed(1);
         let word = |_| (0..random.usize(3..10)).map(|_| random.lowercase()).collect();
         let vocabulary: Vec<String> = (0..VOCABULARY).map(word).collect();
@@ -74,6 +98,7 @@ impl Catalog {
         };
 
         let mut connection = catalog.connect()?;
+        connection.execute_batch("PRAGMA journal_mode = WAL")?;
         connection.execute_batch(SCHEMA)?;
         let rows = connection.transaction()?;
         let artists = albums / 10;
@@ -111,11 +136,7 @@ impl Catalog {
     }
 
     pub fn documents(&self) -> anyhow::Result<Vec<(String, String)>> {
-        Ok(self
-            .connect()?
-            .prepare(DOCUMENTS)?
-            .query_map([], |row| row.try_into())?
-            .collect::<Result<_, _>>()?)
+        documents(&self.connect()?)
     }
 
     /// A configuration whose database is set up and whose `data_dir` is empty.

@@ -1,21 +1,16 @@
 //! Live changes: how soon one is searchable, and how fast many are.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use anyhow::{Context, ensure};
 use rea_sync::Service;
 use rea_sync::sink::Page;
-use tokio::sync::mpsc;
 
-use super::catalog::{Catalog, GENRES, INDEX, TRACKS_PER_ALBUM};
+use super::catalog::{Catalog, GENRES, INDEX, RENAME_TRACK, TRACKS_PER_ALBUM};
+use super::latency::{self, CHANGES_PER_SECOND, TIMED_CHANGES};
 use crate::report::{percentile, verdict};
 
-const CHANGES_PER_SECOND: u32 = 200;
-const TIMED_CHANGES: u32 = 15 * CHANGES_PER_SECOND;
 const TARGET_P99_MS: f64 = 250.0;
 const BURST: u32 = 20_000;
-const PATIENCE: Duration = Duration::from_secs(30);
-const RENAME_TRACK: &str = "UPDATE track SET name = ? WHERE track_id = ?";
 
 pub async fn time_changes(catalog: &Catalog) -> anyhow::Result<()> {
     let service = Catalog::load(&catalog.fresh_config().await?).await?;
@@ -60,28 +55,16 @@ pub async fn time_changes(catalog: &Catalog) -> anyhow::Result<()> {
 
 /// Each change puts a new word in a track; the clock stops when a search finds it.
 async fn latencies(catalog: &Catalog, service: &Service) -> anyhow::Result<Vec<f64>> {
-    let (database, (committed, mut to_find)) = (catalog.connect()?, mpsc::unbounded_channel());
+    let (database, reader) = (catalog.connect()?, service.reader(INDEX)?);
     let mut tracks = Vec::from_iter(0..catalog.albums * TRACKS_PER_ALBUM);
     fastrand::Rng::with_seed(3).shuffle(&mut tracks);
-    let writer = std::thread::spawn(move || {
-        let began = Instant::now();
-        for (change, track) in (0..TIMED_CHANGES).zip(tracks) {
-            let due = Duration::from_secs(1) * change / CHANGES_PER_SECOND;
-            std::thread::sleep(due.saturating_sub(began.elapsed()));
-            let word = format!("marker{change}");
-            database.prepare_cached(RENAME_TRACK)?.execute((&word, track))?;
-            committed.send((word, Instant::now()))?;
-        }
-        anyhow::Ok(())
-    });
-    let (reader, mut millis) = (service.reader(INDEX)?, Vec::new());
-    while let Some((word, at)) = to_find.recv().await {
-        while reader.search(&word, Page { offset: 0, limit: 1 }).await?.total == 0 {
-            ensure!(at.elapsed() < PATIENCE, "a change never became searchable");
-            tokio::time::sleep(Duration::from_millis(1)).await;
-        }
-        millis.push(at.elapsed().as_secs_f64() * 1e3);
-    }
-    writer.join().ok().context("the writer panicked")??;
-    Ok(millis)
+    let commit = move |change: u32| {
+        let word = format!("marker{change}");
+        database.prepare_cached(RENAME_TRACK)?.execute((&word, tracks[change as usize]))?;
+        Ok(word)
+    };
+    let is_found = async |word: &String| {
+        Ok(reader.search(word, Page { offset: 0, limit: 1 }).await?.total > 0)
+    };
+    latency::measure(TIMED_CHANGES, commit, is_found).await
 }
