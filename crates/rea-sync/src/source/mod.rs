@@ -4,6 +4,7 @@ mod capture;
 mod expression;
 mod feed;
 mod mysql;
+mod pace;
 mod postgres;
 mod server;
 mod sqlite;
