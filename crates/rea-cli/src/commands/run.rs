@@ -12,8 +12,11 @@ use crate::output::{Exit, Outcome, failed};
 use crate::progress;
 
 pub async fn run(config: &Config, options: StartOptions) -> Outcome {
-    let stop = stop_signal()?;
-    let (service, server) = start(config, options).await?;
+    let mut stop = std::pin::pin!(stop_signal()?);
+    let (service, server) = tokio::select! {
+        started = start(config, options) => started?,
+        () = &mut stop => return Ok(Exit::Fine),
+    };
     // A terminal is a person's own; anything else may be a log, where the token must not go.
     if std::io::stderr().is_terminal() {
         eprintln!("Search at {}", server.page_with_token());

@@ -87,7 +87,10 @@ pub(super) async fn resume(
         .is_none_or(|before| (&before.plan, &before.footing) != (&now.plan, &now.footing));
     if has_new_plan {
         // They name the old plan's joins and the old columns' values, and the load does all that they would have.
-        index.topics.tasks().into_iter().for_each(|topic| commit.clear(topic));
+        // Loads and sweeps that have not begun name neither, and a sweep may have a TRUNCATE behind it.
+        let outdated =
+            index.topics.tasks().into_iter().filter(|t| *t != index.topics.loads.pending);
+        outdated.for_each(|topic| commit.clear(topic));
         index.setbacks.fetch_add(1, SeqCst);
     }
     if let Some(before) = before {

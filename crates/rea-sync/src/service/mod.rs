@@ -30,6 +30,8 @@ pub use status::{IndexState, IndexStatus};
 
 /// By then every pipeline has stopped, so there is nothing left to drain.
 const BUS_SHUTDOWN: Duration = Duration::from_secs(1);
+/// A start that takes longer, as when a new slot waits for an open transaction, goes on unseen.
+const FIRST_ATTEMPT: Duration = Duration::from_secs(10);
 
 /// How to start a [`Service`].
 #[derive(Debug, Clone, Copy, Default)]
@@ -87,7 +89,7 @@ impl Service {
             pipelines.push(pipeline);
         }
         // A pipeline that ends without a word has recorded no problem, and shows as stuck in `status`.
-        let _ = try_join_all(first_attempts).await;
+        let _ = tokio::time::timeout(FIRST_ATTEMPT, try_join_all(first_attempts)).await;
 
         let tasks = Mutex::new(tasks);
         let service = Self {

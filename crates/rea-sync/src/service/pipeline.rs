@@ -2,7 +2,7 @@
 //! gap in the changes, a failing disk) is met in one way: stop, look at everything again, start.
 
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::future::{join_all, try_join_all};
 use rea_bus::{Bus, Subscription};
@@ -24,7 +24,10 @@ use crate::source::{self, Barriers, Feed, IndexAccess, Source, capture};
 
 /// How often a source that cannot be followed is looked at again.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
-/// The same, for indexes that cannot run while others of their source do.
+/// An index that is left behind must be loaded again. So the others wait this long for one whose
+/// trouble may pass, such as a locked table.
+const WAIT_FOR_ALL: Duration = Duration::from_secs(5);
+/// As `LOOK_AGAIN`, for indexes that cannot run while others of their source do.
 const LOOK_AT_THE_REST: Duration = Duration::from_secs(5);
 
 pub(super) struct Pipeline {
@@ -55,15 +58,21 @@ impl Pipeline {
         mut stopping: watch::Receiver<bool>,
     ) {
         let (mut attempted, mut force) = (Some(attempted), options.force);
+        let mut failing_since = None;
         while !*stopping.borrow() {
             let request = self.barriers.latest_request();
-            let (running, problems) = self.attempt(force).await;
+            let waits_for_all =
+                failing_since.get_or_insert_with(Instant::now).elapsed() < WAIT_FOR_ALL;
+            let (running, problems) = tokio::select! {
+                attempted = self.attempt(force, waits_for_all) => attempted,
+                _ = stopping.wait_for(|stopping| *stopping) => return,
+            };
             let may_pass =
                 problems.iter().any(|problem| matches!(problem, Some(Error::Transient(_))));
             self.note(problems, attempted.is_none());
             attempted.take().map(|attempted| attempted.send(()));
             if let Some(running) = running {
-                force = false;
+                (force, failing_since) = (false, None);
                 match self.run(running, &mut stopping).await {
                     Ok(()) => continue,
                     Err(error @ Error::Blocked(_)) => {
@@ -101,7 +110,11 @@ impl Pipeline {
     }
 
     /// Starts the indexes that can run. Also returns, for each index, why it cannot.
-    async fn attempt(&self, force: bool) -> (Option<Running>, Vec<Option<Error>>) {
+    async fn attempt(
+        &self,
+        force: bool,
+        waits_for_all: bool,
+    ) -> (Option<Running>, Vec<Option<Error>>) {
         let source = match source::connect(&self.source, &self.deployment).await {
             Ok(source) => source,
             Err(error) => return (None, vec![Some(error); self.indexes.len()]),
@@ -112,10 +125,9 @@ impl Pipeline {
         }
         let mut problems: Vec<_> =
             prepared.iter().map(|prepared| prepared.as_ref().err().cloned()).collect();
-        // An index is left behind only for a cause that will not pass by itself.
         let passing =
             problems.iter().flatten().find(|problem| matches!(problem, Error::Transient(_)));
-        let started = match passing {
+        let started = match passing.filter(|_| waits_for_all) {
             Some(error) => Err(error.clone()),
             None if prepared.iter().all(Result::is_err) => return (None, problems),
             None => self.start(&*source, prepared, force).await,

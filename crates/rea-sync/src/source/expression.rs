@@ -22,13 +22,18 @@ impl Expression<'_> {
         refuse(self.setting, problem)
     }
 
-    /// The names, in lower case, that stand before parentheses: functions, and keywords such as `in`.
-    pub fn functions(&self) -> Vec<String> {
+    /// Its own tokens, and those of each pair of parentheses in it.
+    pub fn lists(&self) -> Vec<&[Token<'_>]> {
         let nested = flatten(&self.tokens).into_iter().filter_map(|token| match &token.kind {
             Kind::Parentheses(inner) => Some(&inner[..]),
             _ => None,
         });
-        let pairs = nested.chain([&self.tokens[..]]).flat_map(|tokens| tokens.windows(2));
+        nested.chain([&self.tokens[..]]).collect()
+    }
+
+    /// The names, in lower case, that stand before parentheses: functions, and keywords such as `in`.
+    pub fn functions(&self) -> Vec<String> {
+        let pairs = self.lists().into_iter().flat_map(|tokens| tokens.windows(2));
         let calls = pairs.filter(|pair| matches!(pair[1].kind, Kind::Parentheses(_)));
         calls.filter_map(|pair| pair[0].as_name()).map(str::to_lowercase).collect()
     }

@@ -173,3 +173,75 @@ fn a_row_that_fails_its_sql_is_parked_alone_and_keeps_its_document(server: &Serv
     assert_eq!(database.after(&site, "UPDATE item SET n = 3 WHERE id = 7")["7"]["n"], 3);
 }
 on_both!(a_row_that_fails_its_sql_is_parked_alone_and_keeps_its_document);
+
+fn a_value_that_a_function_takes_for_a_name_parks_only_its_row(server: &Server) {
+    let database = Database::create(server);
+    let site = database.site(
+        "CREATE TABLE item (id INT PRIMARY KEY, lang TEXT); INSERT INTO item VALUES (1, 'english'), (2, 'klingon')",
+        "[index.main]\ntable = 'item'\nfields = []\ncomputed = { v = \"to_tsvector(lang::regconfig, 'cats')\" }",
+    );
+    let ran = site.rea(&["run", "--once"]);
+    assert!(ran.code == 3 && ran.out.contains("klingon"), "{ran:?}");
+    assert_eq!(site.dump("main"), json!({"1": {"v": "'cat':1"}}));
+}
+on_both!(a_value_that_a_function_takes_for_a_name_parks_only_its_row);
+
+fn functions_count_only_if_steady_and_a_replaced_one_is_noticed(server: &Server) {
+    let database = Database::create(server);
+    let twice =
+        |n| format!("CREATE OR REPLACE FUNCTION twice(n INT) RETURNS INT IMMUTABLE RETURN n * {n}");
+    let index =
+        |sql| format!("[index.main]\ntable = 'item'\nfields = []\ncomputed = {{ v = \"{sql}\" }}");
+    let site = database.site(
+        &format!(
+            "CREATE TABLE item (id INT PRIMARY KEY, day DATE); INSERT INTO item VALUES (1, '2021-03-04');
+             CREATE FUNCTION fresh(item) RETURNS FLOAT8 RETURN random(); {}",
+            twice(2)
+        ),
+        &index("concat(twice(item.id), ' now playing ', age(day, '2021-03-01'))"),
+    );
+    let _running = site.start();
+    assert_eq!(site.dump("main")["1"]["v"], "2 now playing P3D");
+    assert_eq!(database.after(&site, &twice(3))["1"]["v"], "3 now playing P3D");
+    for sql in ["'now()'::timestamp", "'10:00 today'::timestamp", "item.fresh", "xmax", "age(day)"]
+    {
+        site.write("rea.toml", database.config(&database.url, &index(sql)));
+        site.refuses(&["check"], 2, &["could change"]);
+    }
+}
+on_both!(functions_count_only_if_steady_and_a_replaced_one_is_noticed);
+
+fn an_extensions_type_is_compared_by_its_own_operators(server: &Server) {
+    let database = Database::create(server);
+    let site = database.site(
+        "CREATE SCHEMA aside; CREATE EXTENSION citext SCHEMA aside; CREATE TABLE tag (name aside.citext PRIMARY KEY);
+         CREATE TABLE post (id INT PRIMARY KEY, tag aside.citext REFERENCES tag); INSERT INTO tag VALUES ('Bob')",
+        "[index.main]\ntable = 'tag'\nfields = []\nmany.posts = { table = 'post', fields = ['id'] }",
+    );
+    let _running = site.start();
+    assert_eq!(
+        database.after(&site, "INSERT INTO post VALUES (1, 'bob')"),
+        json!({"Bob": {"posts": [{"id": 1}]}})
+    );
+}
+on_both!(an_extensions_type_is_compared_by_its_own_operators);
+
+fn other_encodings_are_read_and_a_byte_with_no_meaning_stops_nothing(server: &Server) {
+    let cluster = Cluster::new(server, "");
+    cluster.database().sql("CREATE DATABASE old ENCODING 'WIN1252' LOCALE 'C' TEMPLATE template0");
+    let database = Database::open(&format!("postgres://rea@127.0.0.1:{}/old", cluster.port));
+    let site = database.site(
+        "CREATE TABLE item (id TEXT PRIMARY KEY, n INT, junk TEXT)",
+        "[index.main]\ntable = 'item'\nfields = ['n']",
+    );
+    let _running = site.start();
+    assert_eq!(
+        database.after(&site, "INSERT INTO item VALUES ('café €', 1)"),
+        json!({"café €": {"n": 1}})
+    );
+    assert_eq!(
+        database.after(&site, r"UPDATE item SET n = 2, junk = E'\x81'"),
+        json!({"café €": {"n": 2}})
+    );
+}
+on_both!(other_encodings_are_read_and_a_byte_with_no_meaning_stops_nothing);

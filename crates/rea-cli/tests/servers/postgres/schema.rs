@@ -26,8 +26,15 @@ fn partitions_count_as_their_table_as_they_come_and_go(server: &Server) {
         ["a b", "c"]
     );
     assert_eq!(after("UPDATE track SET id = 12, album_id = 2 WHERE id = 1"), ["b", "c a"]);
-    assert_eq!(after("TRUNCATE low"), ["", "c a"]);
     assert_eq!(site.read("run.log").matches("loading every document").count(), 1);
+    // The log says nothing of a partition while it is detached, or unlogged.
+    let detached = "BEGIN; ALTER TABLE track DETACH PARTITION low; UPDATE low SET name = 'x';
+                    ALTER TABLE track ATTACH PARTITION low FOR VALUES FROM (0) TO (10); COMMIT";
+    assert_eq!(after(detached), ["x", "c a"]);
+    let unlogged =
+        "ALTER TABLE low SET UNLOGGED; UPDATE low SET name = 'y'; ALTER TABLE low SET LOGGED";
+    assert_eq!(after(unlogged), ["y", "c a"]);
+    assert_eq!(after("TRUNCATE low"), ["", "c a"]);
     let attach = "CREATE TABLE late (LIKE track); INSERT INTO late VALUES (21, 'd', 1);
                   ALTER TABLE track ATTACH PARTITION late FOR VALUES FROM (20) TO (30)";
     assert_eq!(after(attach), ["d", "c a"]);
@@ -37,6 +44,7 @@ fn partitions_count_as_their_table_as_they_come_and_go(server: &Server) {
     assert!(
         site.ok(&["setup", "--yes"]).out.contains("ALTER TABLE public.late REPLICA IDENTITY FULL")
     );
+    assert_eq!(after("DROP TABLE late"), ["", ""]);
 }
 on_both!(partitions_count_as_their_table_as_they_come_and_go);
 
@@ -90,6 +98,8 @@ fn a_table_swapped_in_by_rename_waits_for_setup_and_then_is_right(server: &Serve
          ALTER TABLE artist RENAME TO old; ALTER TABLE shadow RENAME TO artist",
     );
     site.refuses(&["wait"], 1, &["`artist`", "rea setup"]);
+    let is_active = "SELECT active FROM pg_replication_slots WHERE database = current_database()";
+    eventually(|| database.value(is_active) == "f");
     let script = site.ok(&["setup", "--yes"]).out;
     assert!(script.contains("ALTER TABLE public.old REPLICA IDENTITY DEFAULT"), "{script}");
     let found = database
@@ -141,3 +151,19 @@ fn an_index_that_waits_alone_goes_on_once_its_table_is_mended(server: &Server) {
     assert_eq!(site.dump("tracks")["1"]["name"], "On");
 }
 on_both!(an_index_that_waits_alone_goes_on_once_its_table_is_mended);
+
+fn a_locked_table_holds_up_only_its_own_index(server: &Server) {
+    let database = Database::create(server);
+    let site = database.site(
+        &format!("{MUSIC} CREATE PUBLICATION everything FOR ALL TABLES"),
+        "[index.tracks]\ntable = 'track'\n[index.main]\ntable = 'artist'",
+    );
+    let (_running, migration) = (site.start(), Database::open(&database.url));
+    migration.sql("BEGIN; LOCK track; UPDATE track SET name = 'Later'");
+    database.sql("ALTER TABLE artist ADD born INT DEFAULT 1815");
+    site.ok(&["wait", "main", "--timeout", "60"]);
+    assert_eq!(site.dump("main")["1"]["born"], 1815);
+    migration.after(&site, "COMMIT");
+    assert_eq!(site.dump("tracks")["1"]["name"], "Later");
+}
+on_both!(a_locked_table_holds_up_only_its_own_index);

@@ -108,5 +108,34 @@ fn setup_never_makes_the_applications_updates_fail(server: &Server) {
         "ALTER TABLE track REPLICA IDENTITY DEFAULT; ALTER PUBLICATION narrow ADD TABLE track (id)",
     );
     site.refuses(&["setup", "--yes"], 1, &["`track`", "another publication", "USING INDEX"]);
+
+    database.sql("DROP PUBLICATION narrow");
+    site.ok(&["setup", "--yes"]);
+    database.sql("CREATE PUBLICATION later FOR TABLE artist (id)");
+    site.refuses(&["wait"], 1, &["refuses updates of `artist`", "rea setup"]);
+    site.ok(&["setup", "--yes"]);
+    assert_eq!(database.after(&site, "UPDATE artist SET name = 'd'")["2"]["artist"]["name"], "d");
+
+    database.sql(
+        "CREATE TABLE guest (album_id INT REFERENCES album, artist_id INT REFERENCES artist) PARTITION BY LIST (album_id);
+         ALTER TABLE guest REPLICA IDENTITY FULL",
+    );
+    let index =
+        "[index.main]\ntable = 'artist'\nmany.albums = { table = 'album', through = 'guest' }";
+    site.write("rea.toml", database.config(&database.url, index));
+    site.refuses(&["setup", "--yes"], 1, &["`guest` has no primary key"]);
 }
 on_both!(setup_never_makes_the_applications_updates_fail);
+
+fn another_files_setup_takes_nothing_from_a_running_service(server: &Server) {
+    let database = Database::create(server);
+    let identity = "ALTER TABLE artist REPLICA IDENTITY USING INDEX artist_pkey";
+    let site = database.site(&format!("{MUSIC} {identity}"), "[index.main]\ntable = 'artist'");
+    let running = site.start();
+    database.site("ALTER INDEX artist_pkey RENAME TO renamed", "[index.main]\ntable = 'track'");
+    assert_eq!(database.after(&site, "UPDATE artist SET name = 'On'")["1"]["name"], "On");
+    drop(running);
+    eventually(|| site.rea(&["teardown", "--yes"]).code == 0);
+    assert_eq!(database.value("SELECT count(*) FROM pg_class WHERE relreplident = 'f'"), "0");
+}
+on_both!(another_files_setup_takes_nothing_from_a_running_service);

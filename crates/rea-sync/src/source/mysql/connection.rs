@@ -1,6 +1,6 @@
 //! Sessions with known settings, a bounded pool of them, and what their errors mean.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use mysql_async::prelude::{FromRow, Queryable};
@@ -295,6 +295,6 @@ impl Pool {
     }
 
     fn idle(&self) -> std::sync::MutexGuard<'_, Vec<Session>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::lock(&self.idle)
     }
 }

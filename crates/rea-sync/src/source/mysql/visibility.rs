@@ -1,7 +1,7 @@
 //! Reading only what the feed has told of. The binlog shows a commit before readers can see it: for a
 //! moment on any server, and for as long as it takes under semi-synchronous replication or on a replica.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use super::connection::{Flavor, Lease, Pool, Session};
@@ -50,7 +50,7 @@ impl Told {
     }
 
     fn mark(&self) -> MutexGuard<'_, Mark> {
-        self.mark.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::lock(&self.mark)
     }
 
     /// A session in a transaction that sees all that was told. It mostly takes one round trip.

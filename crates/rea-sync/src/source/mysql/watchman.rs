@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::hash::Hasher;
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::Mutex;
@@ -66,8 +66,7 @@ async fn claim(session: &mut Session, database: &str, deployment: &str) -> Resul
     let lock = format!("rea_{:016x}", hash.finish());
     let query = format!("SELECT GET_LOCK('{lock}', {LOCK_WAIT_SECONDS}), IS_USED_LOCK('{lock}')");
     let (is_taken, holder): (Option<bool>, Option<u32>) = session.value(&query).await?;
-    let (address, mut own) =
-        (&session.address, OWN_SESSIONS.lock().unwrap_or_else(PoisonError::into_inner));
+    let (address, mut own) = (&session.address, crate::lock(&OWN_SESSIONS));
     let key = (address.to_string(), lock);
     match holder {
         _ if is_taken == Some(true) => {

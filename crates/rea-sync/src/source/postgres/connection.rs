@@ -27,6 +27,11 @@ const READING: &str = "SET standard_conforming_strings = on; SET row_security = 
     SET lock_timeout = '500ms'; SET jit = off; SET max_parallel_workers_per_gather = 0; \
     SET random_page_cost = 1.1";
 
+/// Without its schema, the `=` and `>` of a type such as `citext` would silently be those of text.
+const OPERATORS: &str = "SELECT set_config('search_path', concat_ws(', ', nullif(current_setting('search_path'), ''), \
+    string_agg(DISTINCT opcnamespace::regnamespace::text, ', ')), false) \
+    FROM pg_opclass WHERE opcnamespace <> 'pg_catalog'::regnamespace";
+
 pub(super) struct Connection {
     pub client: Client,
     pub address: Address,
@@ -53,7 +58,7 @@ impl Connection {
         let (client, connection) = connected.map_err(|error| explain(address, &error))?;
         let task = tokio::spawn(connection).abort_handle();
         let this = Self { client, address: address.clone(), task };
-        this.texts(&format!("{TEXT_FORMS}; {READING}")).await?;
+        this.texts(&format!("{TEXT_FORMS}; {READING}; {OPERATORS}")).await?;
         Ok(this)
     }
 

@@ -6,9 +6,14 @@ use super::query::aliased;
 use crate::error::Result;
 use crate::plan::Node;
 use crate::source::expression::{CHANGES_BY_ITSELF, Expression, expressions};
-use crate::source::tokens::{Dialect, Kind, flatten, operand};
+use crate::source::tokens::{Dialect, Kind, Token, flatten, operand};
 
-const KEYWORDS: [&str; 14] = [
+const KEYWORDS: [&str; 19] = [
+    "xmin",
+    "xmax",
+    "cmin",
+    "cmax",
+    "ctid",
     "select",
     "table",
     "over",
@@ -27,7 +32,7 @@ const KEYWORDS: [&str; 14] = [
 const MOVING_TIMES: [&str; 4] = ["now", "today", "tomorrow", "yesterday"];
 
 /// These are only `STABLE`, but for the sake of session settings that rea fixes, or of a dictionary.
-const STEADY: &str = "^(concat(_ws)?|format|to_(char|date|timestamp|number|jsonb?|tsvector)|\
+const STEADY: &str = "^(age|concat(_ws)?|format|to_(char|date|timestamp|number|jsonb?|tsvector)|\
     date(_(part|trunc|add|subtract))?|extract|time(stamp)?(tz)?|timezone|make_timestamptz|overlaps|\
     array_to_(string|json)|row_to_json|jsonb?_(build_(array|object)|to_tsvector)|length|numeric|money|\
     convert(_from|_to)?|quote_(literal|nullable)|enum_.*|unaccent|xml.*)$";
@@ -37,14 +42,37 @@ const UNSTEADY: &str = "
     WHERE lower(proname) = ANY($1) AND (provolatile = 'v' OR provolatile = 's' AND proname !~ $2
         OR prokind IN ('a', 'w') OR proretset) LIMIT 1";
 
-pub(super) async fn check(node: &Node, Database { admin, schema, .. }: &Database) -> Result<()> {
+const DEFINITIONS: &str = "
+    SELECT concat(oid, ':', xmin) FROM pg_proc WHERE lower(proname) = ANY($1) AND oid >= 16384 ORDER BY oid";
+
+/// Returns what differs once one of the user's own functions in it has been replaced.
+pub(super) async fn check(
+    node: &Node,
+    Database { admin, schema, .. }: &Database,
+) -> Result<Vec<u8>> {
+    let mut definitions = Vec::new();
     for expression in expressions(node, Dialect::Postgres)? {
-        if expression.has_any(&KEYWORDS) || names_a_moving_time(&expression) {
+        let lists = expression.lists();
+        // With one argument, `age` counts from today.
+        let is_age_now = |pair: &[Token<'_>]| matches!(&pair[1].kind, Kind::Parentheses(inner) if pair[0].is("age") && !inner.iter().any(|t| t.is(",")));
+        let mut pairs = lists.iter().flat_map(|tokens| tokens.windows(2));
+        if expression.has_any(&KEYWORDS)
+            || names_a_moving_time(&expression)
+            || pairs.clone().any(is_age_now)
+        {
             return Err(expression.error(CHANGES_BY_ITSELF).into());
         }
-        if let Some(function) =
-            admin.rows(UNSTEADY, &[&expression.functions(), &STEADY]).await?.pop()
-        {
+        // `row.f` calls `f(row)`, unless `f` is a column.
+        let columns = &schema.table(expression.table).columns;
+        let members =
+            pairs.by_ref().filter(|pair| pair[0].is(".")).filter_map(|pair| pair[1].as_name());
+        let calls =
+            members.filter(|name| !columns.iter().any(|c| c.name.eq_ignore_ascii_case(name)));
+        let functions = [expression.functions(), calls.map(str::to_lowercase).collect()].concat();
+        for definition in admin.rows(DEFINITIONS, &[&functions]).await? {
+            definitions.extend(definition.get::<_, &str>(0).bytes());
+        }
+        if let Some(function) = admin.rows(UNSTEADY, &[&functions, &STEADY]).await?.pop() {
             let name: &str = function.get(0);
             return Err(expression
                 .error(match function.get("takes_many_rows") {
@@ -74,15 +102,17 @@ pub(super) async fn check(node: &Node, Database { admin, schema, .. }: &Database
         };
         return Err(expression.error(problem).into());
     }
-    Ok(())
+    Ok(definitions)
 }
 
 /// Only the server knows whether such a text is read as a time, so it is always taken for one
 /// unless it is cast to text.
 fn names_a_moving_time(expression: &Expression<'_>) -> bool {
     let is_moving = |text: &str| {
-        let first = text.split_whitespace().next().unwrap_or_default();
-        MOVING_TIMES.iter().any(|time| time.eq_ignore_ascii_case(first))
+        let text = text.to_lowercase();
+        let words = text.split(|letter: char| !letter.is_alphabetic());
+        let mut words = words.filter(|word| !["", "am", "pm", "utc", "gmt", "z"].contains(word));
+        words.next().is_some_and(|word| MOVING_TIMES.contains(&word)) && words.next().is_none()
     };
     flatten(&expression.tokens).iter().any(|token| {
         matches!(&token.kind, Kind::String(text) if is_moving(text))

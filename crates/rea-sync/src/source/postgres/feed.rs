@@ -34,7 +34,9 @@ const TICK: Duration = Duration::from_secs(1);
 const MAX_SILENCE: Duration = Duration::from_secs(120);
 /// More than this make a position large.
 const MAX_PENDING_XIDS: usize = 1_024;
-const UNDEFINED_OBJECT: &str = "42704";
+/// SQLSTATEs that a slot can never get past: a time at which the publication did not exist, and text
+/// that has no form in UTF-8.
+const IMPASSABLE: [&str; 3] = ["42704", "22021", "22P05"];
 
 /// Stored in the log.
 #[derive(Serialize, Deserialize)]
@@ -173,9 +175,8 @@ impl PostgresFeed {
     async fn explain(&mut self, failure: Failure) -> Error {
         let Database { admin, schema, .. } = &*self.database;
         self.stream = None;
-        // The slot can never get past a time at which the publication did not exist.
         if self.owns_the_slot
-            && matches!(&failure, Failure::Said { code, .. } if code == UNDEFINED_OBJECT)
+            && matches!(&failure, Failure::Said { code, .. } if IMPASSABLE.contains(&&**code))
             && let Err(error) = Slot::discard(admin, &schema.slot_name).await
         {
             return passing(error);

@@ -103,7 +103,7 @@ pub(super) fn obstacles(schema: &Schema, watched: &Watched) -> Vec<String> {
             )
         }));
         // A partition that is made later has no identity, and a published table without one refuses updates.
-        if table.kind == "p" && table.identity_index.is_none() && table.identity == "d" {
+        if table.kind == "p" && table.key.is_empty() {
             found.push(format!(
                 "partitioned table `{name}` has no primary key, or a deferrable one, so following it \
                  could make the application's updates fail; give it a plain one"

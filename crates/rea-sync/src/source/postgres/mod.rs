@@ -60,9 +60,14 @@ impl Source for Postgres {
     }
 
     async fn open_index(&self, plan: Arc<Plan>) -> Result<IndexAccess> {
-        expression::check(&plan.root, &self.database).await?;
+        let functions = expression::check(&plan.root, &self.database).await?;
         let reader = Arc::new(Reader::new(&self.database, &plan));
-        server::open_index(&reader, &plan, self.database.schema.footing(&plan)).await
+        server::open_index(
+            &reader,
+            &plan,
+            [self.database.schema.footing(&plan), functions].concat(),
+        )
+        .await
     }
 
     fn obstacles(&self, watched: &Watched) -> Vec<Error> {

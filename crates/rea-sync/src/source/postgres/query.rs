@@ -24,6 +24,7 @@ pub(super) struct Query {
     order: String,
     pub values: Vec<Type>,
     pub fields: Vec<Type>,
+    pub has_users_sql: bool,
 }
 
 /// The table under its bare name, which is how users' SQL may refer to it.
@@ -93,6 +94,9 @@ impl Query {
             order: order.iter().map(|term| format!(", {term}")).collect(),
             values: types(values),
             fields: types(fields),
+            has_users_sql: select.node.is_some_and(|node| {
+                !node.computed.is_empty() || node.filter.is_some() || node.order_by.is_some()
+            }),
         }
     }
 

@@ -28,6 +28,10 @@ const MAX_CONNECTIONS: usize = 12;
 const QUERY_PATIENCE: Duration = Duration::from_secs(600);
 const VISIBLE_WITHIN: Duration = Duration::from_secs(5);
 const MAX_COUNTED_ROWS: u32 = 1_000_000;
+/// Classes of SQLSTATE: a bad value, a value too large, a domain's check, or a function's own error.
+const DATAS_FAULT: [&str; 8] = ["21", "22", "23", "2F", "38", "39", "54", "P0"];
+/// These come of a changed schema, but also of a value that a function takes for a name or a query.
+const EITHERS_FAULT: [&str; 4] = ["0A", "3F", "42", "XX000"];
 
 pub(super) struct Pool {
     idle: Mutex<Vec<Connection>>,
@@ -172,26 +176,38 @@ impl Server for Reader {
         paging: Option<Paging<'_>>,
         visit: Visit<'_>,
     ) -> Result<(), Problem> {
-        let problem = |error: tokio_postgres::Error| match error.as_db_error() {
-            Some(said) if is_the_datas_fault(said.code().code()) => {
-                Problem::Data(said.message().into())
-            }
-            _ => Problem::Failed(explain(&connection.address, &error)),
-        };
+        let (client, address) = (&connection.client, &connection.address);
         let read = async {
-            let sql = query.sql(wanted, paging);
-            let mut messages =
-                pin!(connection.client.simple_query_raw(&sql).await.map_err(problem)?);
-            while let Some(message) = messages.try_next().await.map_err(problem)? {
+            let mut messages = pin!(client.simple_query_raw(&query.sql(wanted, paging)).await?);
+            while let Some(message) = messages.try_next().await? {
                 if let SimpleQueryMessage::Row(row) = &message {
                     let tag =
                         row.get(0).and_then(|tag| tag.parse().ok()).expect("tags are numbers");
-                    visit(&Found { row, tag, query }).map_err(Problem::Data)?;
+                    if let Err(fault) = visit(&Found { row, tag, query }) {
+                        return Ok(Err(Problem::Data(fault)));
+                    }
                 }
             }
-            Ok(())
+            Ok(Ok(()))
         };
-        within(QUERY_PATIENCE, &connection.address, read).await?
+        let error: tokio_postgres::Error = match within(QUERY_PATIENCE, address, read).await? {
+            Ok(outcome) => return outcome,
+            Err(error) => error,
+        };
+        let code = error.code().map_or("", |code| code.code());
+        let is_in = |classes: &[&str]| classes.iter().any(|class| code.starts_with(class));
+        let works_on_no_rows = || async {
+            connection.texts(&format!("ROLLBACK; {}", query.sql(&[], None))).await.is_ok()
+        };
+        match error.as_db_error() {
+            Some(said)
+                if is_in(&DATAS_FAULT)
+                    || query.has_users_sql && is_in(&EITHERS_FAULT) && works_on_no_rows().await =>
+            {
+                Err(Problem::Data(said.message().into()))
+            }
+            _ => Err(explain(address, &error).into()),
+        }
     }
 
     async fn release(&self, Lease { connection, _room }: Lease) {
@@ -226,11 +242,6 @@ impl Server for Reader {
             format!("CREATE INDEX{concurrently} ON {} ({})", table.sql_name, names.join(", "))
         })
     }
-}
-
-/// By the SQLSTATE's class: a bad value, a value too large, a domain's check, or a function's own error.
-fn is_the_datas_fault(code: &str) -> bool {
-    ["21", "22", "23", "2F", "38", "39", "54", "P0"].iter().any(|class| code.starts_with(class))
 }
 
 struct Found<'a> {

@@ -16,6 +16,7 @@ use crate::plan::{Catalog, Column, ForeignKey, Plan, Table, Watched};
 
 /// Differs whenever anything that rea reads of the relation `c` may.
 const STAMP: &str = "concat_ws(' ', c.oid, relname, relnamespace, relreplident, relacl, relrowsecurity,
+    CASE WHEN relispartition THEN relfilenode END,
     (SELECT string_agg(concat(attnum, ':', xmin), ',' ORDER BY attnum) FROM pg_attribute WHERE attrelid = c.oid),
     (SELECT string_agg(oid::text, ',' ORDER BY oid) FROM pg_constraint WHERE conrelid = c.oid),
     (SELECT string_agg(concat(inhrelid, ':', xmin), ',' ORDER BY inhrelid) FROM pg_inherits WHERE inhparent = c.oid),
@@ -23,18 +24,21 @@ const STAMP: &str = "concat_ws(' ', c.oid, relname, relnamespace, relreplident, 
      WHERE indrelid = c.oid AND indisvalid),
     (SELECT xmin FROM pg_namespace WHERE oid = c.relnamespace))";
 
-/// Differs whenever a publication or an enum's label does.
+/// Differs whenever a publication, an enum's label or an immutable function of the user's does.
 const GENERAL_STAMP: &str = "concat_ws(' ',
     (SELECT string_agg(concat(oid, ':', xmin), ',' ORDER BY oid) FROM pg_publication),
     (SELECT concat(count(*), ':', sum(oid::int8)) FROM pg_publication_rel),
-    (SELECT concat(count(*), ':', sum(xmin::text::int8)) FROM pg_enum))";
+    (SELECT concat(count(*), ':', sum(xmin::text::int8)) FROM pg_enum),
+    (SELECT sum(xmin::text::int8) FROM pg_proc WHERE oid >= 16384 AND provolatile = 'i'))";
 
 const RELATIONS: &str = "
     SELECT c.oid, nspname::text, relname::text, format('%I.%I', nspname, relname) AS sql_name,
         quote_ident(nspname) AS sql_schema, relkind::text, relpersistence = 'p' AS is_logged,
         relreplident::text, has_schema_privilege(n.oid, 'USAGE') AS may_enter,
         has_table_privilege(c.oid, 'SELECT') AS may_select, row_security_active(c.oid) AS hides_rows,
-        ARRAY(SELECT inhrelid FROM pg_inherits WHERE inhparent = c.oid ORDER BY 1) AS children, {STAMP} AS stamp
+        ARRAY(SELECT inhrelid FROM pg_inherits WHERE inhparent = c.oid ORDER BY 1) AS children,
+        concat(CASE WHEN relispartition THEN relfilenode END,
+            ARRAY(SELECT xmin::text FROM pg_inherits WHERE inhrelid = c.oid ORDER BY 1)) AS membership, {STAMP} AS stamp
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
     WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND nspname !~ '^pg_' AND nspname <> 'information_schema'
     ORDER BY nspname, relname";
@@ -55,7 +59,7 @@ const TYPES: &str = "
 
 const INDEXES: &str = "
     SELECT indrelid, indkey[0:indnkeyatts - 1] AS columns, indisprimary, relname::text,
-        indisreplident OR indisprimary AND indimmediate AS may_identify, indisreplident
+        indisprimary AND indimmediate AS is_plain_key, indisreplident
     FROM pg_index JOIN pg_class c ON c.oid = indexrelid
     WHERE indrelid = ANY($1) AND indisvalid AND indpred IS NULL";
 
@@ -97,7 +101,12 @@ pub(super) struct Relation {
     pub columns: Vec<Attribute>,
     /// The first column of each index.
     pub indexed: Vec<String>,
+    /// Empty if it has none, or only a deferrable one.
+    pub key: Vec<String>,
+    pub index_names: Vec<String>,
     children: Vec<u32>,
+    /// Differs once a partition has been detached or unlogged for a while, and so out of the log.
+    membership: String,
     stamp: String,
 }
 
@@ -133,6 +142,9 @@ impl Relation {
             identity_index: None,
             columns: Vec::new(),
             indexed: Vec::new(),
+            key: Vec::new(),
+            index_names: Vec::new(),
+            membership: row.get("membership"),
             children: row.get("children"),
             stamp: row.get("stamp"),
         }
@@ -202,8 +214,11 @@ impl Schema {
         let relation = self.relations.get_mut(&row.get("indrelid"))?;
         let columns = relation.names(&row.get::<_, Vec<i16>>("columns"));
         relation.indexed.extend(columns.first().cloned());
-        let wanted = if row.get("indisreplident") { "i" } else { "d" };
-        if row.get("may_identify") && relation.identity == wanted {
+        relation.index_names.push(row.get("relname"));
+        if row.get("is_plain_key") {
+            relation.key = columns.clone();
+        }
+        if row.get("indisreplident") || row.get("is_plain_key") && relation.identity == "d" {
             relation.identity_index = Some((row.get("relname"), columns.clone()));
         }
         row.get::<_, bool>("indisprimary").then_some((relation.oid, columns))
@@ -287,7 +302,8 @@ impl Schema {
     pub fn footing(&self, plan: &Plan) -> Vec<u8> {
         let of_table = |(table, used): (&String, &std::collections::BTreeSet<String>)| {
             let members = self.family(table).into_iter();
-            let members = members.map(|member| (member.oid, self.publication.entry(member.oid)));
+            let members = members
+                .map(|member| (member.oid, &member.membership, self.publication.entry(member.oid)));
             let versions = used.iter().map(|column| &self.table(table).column(column).version);
             (members.collect::<Vec<_>>(), versions.collect::<Vec<_>>())
         };

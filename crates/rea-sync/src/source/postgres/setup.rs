@@ -16,12 +16,18 @@ use crate::plan::Watched;
 const FORMAT: u32 = 1;
 const MAX_NAME_BYTES: usize = 63;
 
+/// `pg_publication_tables` would wait for a lock on each table.
 const PUBLICATIONS: &str = "
     SELECT pubname::text, concat(oid, ':', xmin) AS version, obj_description(oid, 'pg_publication') AS note,
         pubinsert AND pubupdate AND pubdelete AND pubtruncate AND NOT pubviaroot AS has_every_change,
         coalesce(to_jsonb(p) ->> 'pubgencols' = 's', false) AS has_generated,
-        ARRAY(SELECT DISTINCT coalesce(leaf.relid::oid, t.relid) FROM pg_get_publication_tables(pubname::text) t
-              LEFT JOIN pg_partition_tree(t.relid) leaf ON true) AS published,
+        ARRAY(WITH RECURSIVE member (oid) AS (
+            SELECT prrelid FROM pg_publication_rel WHERE prpubid = p.oid
+            UNION SELECT oid FROM pg_class WHERE relkind IN ('r', 'p') AND (puballtables
+                OR relnamespace IN (SELECT pnnspid FROM pg_publication_namespace WHERE pnpubid = p.oid))
+            UNION SELECT c.oid FROM member JOIN pg_inherits ON inhparent = member.oid
+                JOIN pg_class c ON c.oid = inhrelid AND relispartition
+        ) TABLE member) AS published,
         ARRAY(SELECT ARRAY[prrelid, oid, (prattrs IS NOT NULL)::int::oid, (prqual IS NOT NULL)::int::oid]::text
               FROM pg_publication_rel WHERE prpubid = p.oid) AS entries
     FROM pg_publication p";
@@ -148,13 +154,22 @@ fn identifies(table: &Relation, carried: &BTreeSet<String>) -> bool {
 /// partition that lacks its identity costs a comparison with the tables.
 pub(super) fn lacking(schema: &Schema, watched: &Watched) -> Option<String> {
     let (publication, name) = (&schema.publication, &schema.publication.name);
+    let is_harmed = |table: &Relation| {
+        let reason =
+            publication.against_full_identity(schema, table).filter(|_| table.identity == "f")?;
+        Some(format!(
+            "PostgreSQL refuses updates of `{}`, as {reason} and its replica identity is FULL",
+            table.name
+        ))
+    };
     let of_table = |(table, carried)| {
         let relation = schema.table(table);
         if !publication.covers(schema, table) {
             Some(format!("table `{table}` is not wholly in the publication {name}"))
+        } else if relation.kind != "p" && !identifies(relation, carried) {
+            Some(format!("the replica identity of `{table}` leaves out its link columns"))
         } else {
-            (relation.kind != "p" && !identifies(relation, carried))
-                .then(|| format!("the replica identity of `{table}` leaves out its link columns"))
+            schema.family(table).into_iter().find_map(is_harmed)
         }
     };
     let problem = match publication.version {
@@ -179,10 +194,19 @@ pub(super) fn setup(schema: &Schema, watched: &Watched) -> Result<Vec<String>, S
         let table @ Relation { name, sql_name, .. } = &schema.relations[oid];
         let before = match (&*table.identity, publication.against_full_identity(schema, table)) {
             (_, Some(_)) if table.identity != "f" && identifies(table, carried) => None,
+            (_, Some(_)) if carried.iter().all(|column| table.key.contains(column)) => {
+                changes.push(format!("ALTER TABLE {sql_name} REPLICA IDENTITY DEFAULT"));
+                None
+            }
             (_, Some(reason)) => {
+                let columns: BTreeSet<_> =
+                    table.key.iter().chain(carried).map(|c| escape_identifier(c)).collect();
+                let index = escape_identifier(&format!("{}_identity", table.bare_name));
                 return Err(format!(
-                    "table `{name}` cannot have REPLICA IDENTITY FULL, as {reason}; make a unique index on its \
-                     key and {carried:?}, and run: ALTER TABLE {sql_name} REPLICA IDENTITY USING INDEX that_index;"
+                    "table `{name}` cannot have REPLICA IDENTITY FULL, as {reason}; if these columns are NOT NULL, \
+                     run: CREATE UNIQUE INDEX {index} ON {sql_name} ({}); ALTER TABLE {sql_name} REPLICA IDENTITY \
+                     USING INDEX {index};",
+                    Vec::from_iter(columns).join(", ")
                 ));
             }
             ("f", None) => {
@@ -199,11 +223,18 @@ pub(super) fn setup(schema: &Schema, watched: &Watched) -> Result<Vec<String>, S
         };
         note.extend(before.map(|before| (*oid, before)));
     }
-    if let Some(first) = changes.first_mut() {
+    if let Some(first) = changes.iter_mut().find(|change| change.ends_with("FULL")) {
         first.insert_str(0, "-- With old rows in the log, rea finds a row's old parent, and skips changes that no document uses.\n");
     }
-    changes.extend(publish(schema, watched));
-    changes.extend(restore(schema, |oid| !members.contains_key(&oid)));
+    // A running service may follow other tables than this file names.
+    let is_running = schema.slot.as_ref().is_some_and(|slot| slot.reader.is_some());
+    let is_other = |oid: &u32| !members.contains_key(oid);
+    changes.extend(publish(schema, watched, is_running));
+    if is_running {
+        note.extend(publication.own_note.clone().into_iter().filter(|(oid, _)| is_other(oid)));
+    } else {
+        changes.extend(restore(schema, |oid| is_other(&oid)));
+    }
     if note != publication.own_note {
         let note = serde_json::json!(Note { rea_format: FORMAT, identities_before: note });
         let (name, note) =
@@ -220,12 +251,14 @@ pub(super) fn setup(schema: &Schema, watched: &Watched) -> Result<Vec<String>, S
     Ok(drop.into_iter().chain(transaction(changes)).chain(create).collect())
 }
 
-fn publish(schema: &Schema, watched: &Watched) -> Vec<String> {
+fn publish(schema: &Schema, watched: &Watched, keeps_others: bool) -> Vec<String> {
     let (publication, name) = (&schema.publication, escape_identifier(&schema.publication.name));
     let list = |tables: &[&String]| {
         Vec::from_iter(tables.iter().map(|table| &*schema.table(table).sql_name)).join(", ")
     };
-    let all = Vec::from_iter(watched.keys());
+    let others = publication.entries.keys().filter_map(|oid| schema.relations.get(oid));
+    let others = others.map(|table| &table.name).filter(|_| keeps_others);
+    let all = Vec::from_iter(watched.keys().chain(others).collect::<BTreeSet<_>>());
     let new = Vec::from_iter(watched.keys().filter(|table| !publication.covers(schema, table)));
     let wanted: BTreeSet<_> = all.iter().flat_map(|t| schema.family(t)).map(|r| r.oid).collect();
     let generated =
@@ -260,9 +293,11 @@ fn restore(schema: &Schema, is_released: impl Fn(u32) -> bool) -> impl Iterator<
     publication.own_note.iter().filter_map(move |(oid, before)| {
         let table = schema.relations.get(oid).filter(|table| table.identity == "f")?;
         let before = match before {
-            Identity::Default => "DEFAULT".into(),
             Identity::Nothing => "NOTHING".into(),
-            Identity::Index(name) => format!("USING INDEX {}", escape_identifier(name)),
+            Identity::Index(name) if table.index_names.contains(name) => {
+                format!("USING INDEX {}", escape_identifier(name))
+            }
+            Identity::Default | Identity::Index(_) => "DEFAULT".into(),
         };
         (is_released(*oid) && !publication.published_by_others.contains(oid))
             .then(|| format!("ALTER TABLE {} REPLICA IDENTITY {before}", table.sql_name))
@@ -295,7 +330,7 @@ pub(super) async fn apply(address: &Address, script: &[String]) -> Result<()> {
         let Err(error) = connection.client.batch_execute(statement).await else { continue };
         let fix = match error.code().map(|code| code.code()) {
             Some("42501") => {
-                "pass --print, and have the tables' owner or a superuser run the statements"
+                "pass --print, have the tables' owner run the statements, and then run this again for the slot"
             }
             Some("55006") => "stop the `rea run` that uses it, and try again",
             Some("55P03") => "a long transaction is using a table, so try again when it has ended",

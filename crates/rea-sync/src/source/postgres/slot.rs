@@ -19,7 +19,7 @@ const STATE: &str = "
 
 pub(super) struct Slot {
     /// The server's process that is reading it.
-    reader: Option<i32>,
+    pub reader: Option<i32>,
     confirmed: Option<PgLsn>,
     /// Whether the server has removed log that it needs.
     pub is_lost: bool,
@@ -90,7 +90,7 @@ impl Slot {
                 Some(_) => Self::discard(admin, name).await?,
                 None => {
                     tracing::warn!(
-                        "the replication slot {name} is gone or has lost its log; making a new one, \
+                        "the replication slot {name} is missing or has lost its log; making a new one, \
                          which waits for the transactions that are open"
                     );
                     let maker = Connection::open(&admin.address).await?;
