@@ -83,9 +83,10 @@ fn describe(indexes: &[IndexStatus]) -> String {
             "{name:width$}  {state:13}  {documents:>10}  {backlog:>10}  {lag_seconds:>7.1} s  {parked:>6}"
         );
     }
-    for IndexStatus { name, last_error, parked, parked_documents, .. } in indexes {
+    for IndexStatus { name, state, last_error, parked, parked_documents, .. } in indexes {
+        let label = if state.is_working() { "last error, which has passed" } else { "last error" };
         text.extend(
-            last_error.iter().map(|error| format!("{name}: last error: {}\n", printable(error))),
+            last_error.iter().map(|error| format!("{name}: {label}: {}\n", printable(error))),
         );
         let shown = parked_documents.iter();
         text.extend(shown.map(|parked| {

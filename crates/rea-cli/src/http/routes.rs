@@ -12,7 +12,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use rea_sync::sink::{Document, Hits, Page};
-use rea_sync::{Error, IndexState, IndexStatus, Service};
+use rea_sync::{Error, IndexStatus, Service};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -145,11 +145,10 @@ async fn status(State(service): Shared) -> Result<Json<StatusBody>, Refusal> {
 
 /// It needs no token, so it names nothing.
 async fn health(State(service): Shared) -> impl IntoResponse {
-    let is_working = |index: &IndexStatus| {
-        matches!(index.state, IndexState::Ready | IndexState::Syncing | IndexState::Loading)
-    };
     match service.status(&[]).await {
-        Ok(indexes) if indexes.iter().all(is_working) => (StatusCode::OK, "ok\n"),
+        Ok(indexes) if indexes.iter().all(|index| index.state.is_working()) => {
+            (StatusCode::OK, "ok\n")
+        }
         _ => (StatusCode::SERVICE_UNAVAILABLE, "an index is not working; see `rea status`\n"),
     }
 }

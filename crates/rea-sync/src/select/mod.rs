@@ -93,7 +93,13 @@ fn repairs(plan: &Plan, table: &str, cause: &Unlogged) -> impl Iterator<Item = T
     let repair = plan.repair(table, cause);
     // TRUNCATE and a cascade are the database's own word that rows have gone.
     let sweep = if *cause == Unlogged::Unknown { Task::AUDIT } else { Task::SWEEP };
-    repair.sweeps.then_some(sweep).into_iter().chain(repair.reloads.then_some(Task::LOAD))
+    // A sweep sees only what is in the index, and a parked document may never have got there.
+    repair
+        .sweeps
+        .then_some([sweep, Task::UNPARK])
+        .into_iter()
+        .flatten()
+        .chain(repair.reloads.then_some(Task::LOAD))
 }
 
 /// The distinct values of these columns, old and new: the old ones are how a row that was deleted

@@ -54,6 +54,13 @@ pub enum IndexState {
     Misconfigured,
 }
 
+impl IndexState {
+    /// Whether nothing is wrong with it now.
+    pub fn is_working(self) -> bool {
+        matches!(self, Self::Ready | Self::Syncing | Self::Loading)
+    }
+}
+
 impl IndexStatus {
     pub(super) async fn of(
         index: &Index,

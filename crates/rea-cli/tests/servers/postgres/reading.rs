@@ -183,6 +183,10 @@ fn a_value_that_a_function_takes_for_a_name_parks_only_its_row(server: &Server) 
     let ran = site.rea(&["run", "--once"]);
     assert!(ran.code == 3 && ran.out.contains("klingon"), "{ran:?}");
     assert_eq!(site.dump("main"), json!({"1": {"v": "'cat':1"}}));
+
+    let _running = site.spawn(&[]);
+    assert_eq!(site.rea(&["wait"]).code, 3);
+    assert_eq!(database.after(&site, "TRUNCATE item"), json!({}));
 }
 on_both!(a_value_that_a_function_takes_for_a_name_parks_only_its_row);
 

@@ -131,3 +131,29 @@ fn a_migration_in_mid_stream_ends_in_a_right_index(server: &Server) {
     assert_eq!(found, json!({"1": track(1, "before", 3), "2": track(2, "two", 5)}));
 }
 on_each_database!(shared a_migration_in_mid_stream_ends_in_a_right_index);
+
+#[cfg(target_os = "linux")]
+fn a_transaction_is_never_held_in_memory(server: &Server) {
+    const LINK_BYTES: u64 = 2_000;
+    let database = Database::create(server);
+    let site = database.site(
+        "CREATE TABLE tag (id INT PRIMARY KEY, name TEXT); CREATE TABLE post (id INT PRIMARY KEY, tag TEXT);
+             INSERT INTO tag VALUES (1, 'last')",
+        "[index.main]\ntable = 'tag'\nfields = []\nmany.posts = { table = 'post', on = { name = 'tag' }, fields = ['id'] }",
+    );
+    let running = site.start();
+    let peak_bytes = || {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", running.0.id())).unwrap();
+        let kibibytes = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
+        kibibytes.parse::<u64>().unwrap() << 10
+    };
+    let (before, rows) = (peak_bytes(), numbers(5));
+    let insert = format!(
+        "INSERT INTO post SELECT n, CASE n WHEN 99999 THEN 'last' ELSE REPEAT('x', {LINK_BYTES}) END FROM {rows}"
+    );
+    assert_eq!(database.after(&site, &insert), json!({"1": {"posts": [{"id": 99_999}]}}));
+    let grown = peak_bytes() - before;
+    assert!(grown < 100_000 * LINK_BYTES / 2, "{grown} bytes");
+}
+#[cfg(target_os = "linux")]
+on_each!(shared a_transaction_is_never_held_in_memory: postgres, mysql, mariadb);
