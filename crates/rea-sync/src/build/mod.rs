@@ -22,7 +22,7 @@ use crate::sink::{Rejected, Session, SinkError, Write};
 pub(crate) use assembly::{Assembly, Layout, Part, Row};
 pub(crate) use chunks::{ChunkReader, Chunked};
 
-const BATCH_IDS: usize = 4_096;
+const BATCH_IDS: usize = 2_048;
 const BATCHES_AT_ONCE: usize = 2;
 const IDS_IN_FLIGHT: usize = (BATCHES_AT_ONCE + 1) * BATCH_IDS;
 /// A commit of the sink has a large fixed cost, which a load spreads over this long.

@@ -10,6 +10,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use serde::Serialize;
 
 use crate::config::{ConfigError, IndexConfig, NodeConfig, RelationConfig, Text};
+use crate::value::Value;
 pub(crate) use catalog::{Catalog, Column, ColumnKind, ForeignKey, Table};
 pub(crate) use touch::Unlogged;
 
@@ -27,6 +28,8 @@ pub(crate) struct Plan {
     /// By table, the columns that documents may depend on.
     #[serde(skip)]
     pub used: BTreeMap<String, BTreeSet<String>>,
+    #[serde(skip)]
+    has_integer_key: bool,
 }
 
 /// One table's part in a document.
@@ -81,7 +84,10 @@ impl Plan {
         let mut planner = Planner { catalog, joins: Vec::new() };
         let root = planner.node(&index.root, None)?;
         let (key, joins) = (root.key.clone(), planner.joins);
-        let mut plan = Self { key, root, joins, used: BTreeMap::new() };
+        let columns = catalog.table(&root.table).into_iter().flat_map(|table| &table.columns);
+        let mut key_columns = columns.filter(|column| key.contains(&column.name));
+        let has_integer_key = key_columns.all(|c| c.kind == ColumnKind::Integer && !c.is_array);
+        let mut plan = Self { key, root, joins, used: BTreeMap::new(), has_integer_key };
         for name in Self::watched([&plan]).into_keys() {
             let columns = catalog.table(&name).into_iter().flat_map(|table| &table.columns);
             let used = columns.map(|column| column.name.clone()).filter(|c| plan.uses(&name, c));
@@ -94,6 +100,16 @@ impl Plan {
     /// The columns that lead on from the near side of `join`: its parent's link, or the root's key.
     pub fn columns_above(&self, join: JoinId) -> &[String] {
         self.joins[join].up.map_or(&self.key, |up| &self.joins[up].far.columns)
+    }
+
+    /// Whether this link is a root row's key as it stands, so that no query need look for that row.
+    /// Only integers are equal in every database exactly when they are spelled alike.
+    pub fn is_key(&self, join: JoinId, link: &[Value]) -> bool {
+        let Join { near, up, .. } = &self.joins[join];
+        self.has_integer_key
+            && up.is_none()
+            && near.columns == self.key
+            && link.iter().all(|value| matches!(value, Value::Integer(_)))
     }
 
     pub fn watched<'a>(plans: impl IntoIterator<Item = &'a Self>) -> Watched {

@@ -147,7 +147,12 @@ impl Resolution {
         step.go_on(unfinished);
         let above = found.into_iter().map(|row| row.values);
         match self.plan.joins[join].up {
-            Some(up) => step.go_on(Task::parents(up, above.collect::<IndexSet<_, RandomState>>())),
+            Some(up) => {
+                let (keys, links): (IndexSet<_, RandomState>, _) =
+                    above.partition(|link| self.plan.is_key(up, link));
+                step.ids.extend(keys.iter().map(|key| id_of(key)));
+                step.go_on(Task::parents(up, links));
+            }
             None => step.ids.extend(above.map(|key| id_of(&key))),
         }
         Ok(())

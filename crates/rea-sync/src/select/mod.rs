@@ -14,7 +14,7 @@ use rea_log::Commit;
 use crate::error::Result;
 use crate::index::{Index, RETRY, Stage};
 use crate::journal::{Journal, POSITIONS, append_ids, encode};
-use crate::plan::{JoinId, Plan, Unlogged};
+use crate::plan::{Join, Plan, Unlogged};
 use crate::resolve::{Task, append_tasks};
 use crate::source::{Captured, Change, RowChange, Shape};
 use crate::value::{Value, Values, id_of};
@@ -72,17 +72,17 @@ impl Selector {
             let repairs = Vec::from_iter(repairs.collect::<IndexSet<_>>());
             append_tasks(&mut commit, &index.topics.loads.pending, origin, &repairs);
 
-            let ids: Vec<_> = images(&by_shape, plan, &plan.root.table, &plan.key)
-                .iter()
-                .map(|key| id_of(key))
-                .collect();
+            let mut keys = images(&by_shape, plan, &plan.root.table, &plan.key);
+            let mut tasks = Vec::new();
+            for (join, Join { far, .. }) in plan.joins.iter().enumerate() {
+                let links = images(&by_shape, plan, &far.table, &far.columns);
+                let (own, others): (Vec<_>, _) =
+                    links.into_iter().partition(|link| plan.is_key(join, link));
+                keys.extend(own);
+                tasks.extend(Task::parents(join, others));
+            }
+            let ids = Vec::from_iter(keys.iter().map(|key| id_of(key)));
             append_ids(&mut commit, &index.topics.live_ids, origin, &ids);
-
-            let links_of = |join: JoinId| {
-                let far = &plan.joins[join].far;
-                Task::parents(join, images(&by_shape, plan, &far.table, &far.columns))
-            };
-            let tasks: Vec<_> = (0..plan.joins.len()).filter_map(links_of).collect();
             append_tasks(&mut commit, &index.topics.links.pending, origin, &tasks);
         }
         commit

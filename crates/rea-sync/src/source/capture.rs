@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::sync::Mutex;
-use std::time::Instant;
 
 use rea_bus::Bus;
 use tokio::sync::watch;
@@ -67,14 +66,16 @@ pub(crate) async fn capture(
 ) -> Result<()> {
     // Each request with the offset that was newest when it was first seen. Later writes do not move it.
     let (mut open, mut known) = (VecDeque::<(u64, u64)>::new(), barriers.latest_passed());
-    let mut pace = Pace::new(Instant::now());
+    let mut pace = Pace::new();
     loop {
         let request = barriers.latest_request();
         if std::mem::replace(&mut known, request) < request {
             open.push_back((request, feed.newest_offset().await?));
         }
-        let Some(Page { changes, position, offset }) = feed.next().await? else { return Ok(()) };
-        let rest = pace.rest_after(changes.len(), Instant::now());
+        let is_waiting = || !open.is_empty() || barriers.latest_request() > request;
+        let Some(Page { changes, position, offset }) = pace.next(feed, is_waiting).await? else {
+            return Ok(());
+        };
         if !changes.is_empty() || position.is_some() {
             let (mut table, mut topic) = (String::new(), String::new());
             for change in changes {
@@ -104,15 +105,11 @@ pub(crate) async fn capture(
             barriers.pass(passed);
             open.pop_front();
         }
-        let pause = async {
-            // Someone who waits is not kept waiting.
-            if let Some(rest) = rest.filter(|_| open.is_empty()) {
-                tokio::time::sleep(rest).await;
-            }
-            feed.pause().await;
-        };
+        if pace.has_ended {
+            return Ok(());
+        }
         tokio::select! {
-            () = pause => {}
+            () = feed.pause() => {}
             () = barriers.request_after(request) => {}
         }
     }

@@ -1,37 +1,70 @@
-//! When to let changes collect before reading the next page.
+//! Letting a flood of small transactions gather into large pages.
 //!
 //! However small a page is, it costs flushes of the log, a query for each table and a request to
-//! the sink. Read as they come, a flood of small transactions would spend most of the machine on
-//! that, and take it from the database and the engine. A trickle is never held back.
+//! the sink. Read as they come, a flood would spend most of the machine on that, and take it from
+//! the database and the engine. A trickle is never held back.
 
 use std::time::{Duration, Instant};
+
+use super::{Feed, Page};
+use crate::error::Result;
 
 /// A higher rate than this is a flood, once it has used up the allowance.
 const CALM_CHANGES_PER_SECOND: f64 = 1_000.0;
 const MAX_ALLOWANCE: f64 = 250.0;
 /// A page this large is cheap enough for each change. It is less than any feed's full page, so
-/// there is no rest while the feed is behind.
+/// nothing waits while the feed is behind.
 const LARGE_PAGE: usize = 2_000;
-const REST: Duration = Duration::from_millis(40);
+/// A flood is over when a look brings nothing.
+const LOOK_EVERY: Duration = Duration::from_millis(10);
+const MAX_LOOKS: usize = 15;
 
 pub(super) struct Pace {
     /// How many more changes are no flood, as of `counted_at`.
     allowance: f64,
     counted_at: Instant,
+    /// Whether the feed has ended behind the last page.
+    pub has_ended: bool,
 }
 
 impl Pace {
-    pub fn new(now: Instant) -> Self {
-        Self { allowance: MAX_ALLOWANCE, counted_at: now }
+    pub fn new() -> Self {
+        Self { allowance: MAX_ALLOWANCE, counted_at: Instant::now(), has_ended: false }
     }
 
-    /// How long to wait after a page of this many changes, if at all.
-    pub fn rest_after(&mut self, changes: usize, now: Instant) -> Option<Duration> {
+    /// As `Feed::next`. Nothing is held back while someone `is_waiting`.
+    pub async fn next(
+        &mut self,
+        feed: &mut dyn Feed,
+        is_waiting: impl Fn() -> bool,
+    ) -> Result<Option<Page>> {
+        let Some(mut page) = feed.next().await? else { return Ok(None) };
+        let mut arrived = page.changes.len();
+        for _ in 0..MAX_LOOKS {
+            if !self.is_flood(arrived, Instant::now())
+                || page.changes.len() >= LARGE_PAGE
+                || is_waiting()
+            {
+                break;
+            }
+            tokio::time::sleep(LOOK_EVERY).await;
+            let Some(Page { changes, position, offset }) = feed.next().await? else {
+                self.has_ended = true;
+                break;
+            };
+            arrived = changes.len();
+            page.changes.extend(changes);
+            (page.position, page.offset) = (position.or(page.position), offset);
+        }
+        Ok(Some(page))
+    }
+
+    fn is_flood(&mut self, arrived: usize, now: Instant) -> bool {
         let passed = now - std::mem::replace(&mut self.counted_at, now);
         let allowance = self.allowance + passed.as_secs_f64() * CALM_CHANGES_PER_SECOND;
-        let left = allowance.min(MAX_ALLOWANCE) - changes as f64;
+        let left = allowance.min(MAX_ALLOWANCE) - arrived as f64;
         self.allowance = left.max(0.0);
-        (left < 0.0 && changes < LARGE_PAGE).then_some(REST)
+        left < 0.0
     }
 }
 
@@ -39,34 +72,15 @@ impl Pace {
 mod tests {
     use super::*;
 
-    /// The pages' sizes, for a second of changes at this rate and a millisecond to store each page.
-    fn pages(pace: &mut Pace, now: &mut Instant, per_millisecond: usize) -> Vec<usize> {
-        let (end, mut pages) = (*now + Duration::from_secs(1), Vec::new());
-        let mut rest = Duration::ZERO;
-        while *now < end {
-            let passed = Duration::from_millis(1) + rest;
-            let changes = per_millisecond * passed.as_millis() as usize;
-            *now += passed;
-            rest = pace.rest_after(changes, *now).unwrap_or_default();
-            pages.push(changes);
-        }
-        pages
-    }
-
     #[test]
-    fn only_a_flood_is_gathered_and_only_while_it_lasts() {
-        let mut now = Instant::now();
-        let mut pace = Pace::new(now);
-        assert_eq!(pages(&mut pace, &mut now, 1).len(), 1_000);
-        let flood = pages(&mut pace, &mut now, 10);
-        assert!(flood.len() < 60 && flood.last() == Some(&410), "{flood:?}");
-        assert_eq!(pace.rest_after(8, now + REST), None);
-    }
-
-    #[test]
-    fn a_feed_that_is_behind_or_has_nothing_never_rests() {
-        let now = Instant::now();
-        let mut pace = Pace::new(now);
-        assert_eq!([4_096, 4_096, 0].map(|changes| pace.rest_after(changes, now)), [None; 3]);
+    fn only_a_high_rate_is_a_flood_and_only_while_it_lasts() {
+        let mut pace = Pace::new();
+        let mut now = pace.counted_at;
+        let mut look = |arrived| {
+            now += LOOK_EVERY;
+            pace.is_flood(arrived, now)
+        };
+        assert!(!(0..1_000).any(|_| look(9)));
+        assert_eq!([100, 100, 100, 100, 0, 5].map(look), [false, false, true, true, false, false]);
     }
 }
