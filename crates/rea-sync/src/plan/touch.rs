@@ -8,7 +8,12 @@ pub(crate) enum Unlogged {
     /// The table, or a partition of it, was emptied.
     Truncated,
     /// This foreign key of the table acted, as the row that it refers to was changed or deleted.
-    Cascaded { key: ForeignKey, only_deletes: bool },
+    Cascaded {
+        key: ForeignKey,
+        /// Whether no two rows can share the values that it refers to.
+        has_one_parent: bool,
+        only_deletes: bool,
+    },
     /// Anything may have happened to the table.
     Unknown,
 }
@@ -24,9 +29,11 @@ pub(crate) struct Repair {
 
 impl Plan {
     pub fn repair(&self, table: &str, cause: &Unlogged) -> Repair {
-        // A cascade down a join changes only children of a row whose own change is dealt with.
+        // A cascade down a join changes only children of a row whose own change is dealt with,
+        // unless they are also the children of another row.
         let is_covered = |join: &Join| {
-            matches!(cause, Unlogged::Cascaded { key, .. } if join.far.columns == key.columns
+            matches!(cause, Unlogged::Cascaded { key, has_one_parent: true, .. }
+                if join.far.columns == key.columns
                 && join.near.table == key.table
                 && join.near.columns == key.referenced)
         };

@@ -28,7 +28,25 @@ fn apply_fixes(site: &Site, admin: &Database) -> String {
     applied
 }
 
+/// A user with the database's name.
 struct Account<'a>(&'a Database);
+
+impl<'a> Account<'a> {
+    /// It may read the binlog and has these rights, and the site logs in with it.
+    fn with(rights: &[&str], database: &'a Database, site: &Site) -> Self {
+        let name = &database.name;
+        database.sql(&format!("CREATE USER {name} IDENTIFIED BY 'hunter2'"));
+        let account = Self(database);
+        for right in rights.iter().chain(&["REPLICATION SLAVE, REPLICATION CLIENT ON *.*"]) {
+            database.sql(&format!("GRANT {right} TO {name}"));
+        }
+        site.write(
+            "rea.toml",
+            site.read("rea.toml").replace("rea:rea", &format!("{name}:hunter2")),
+        );
+        account
+    }
+}
 
 impl Drop for Account<'_> {
     fn drop(&mut self) {
@@ -73,6 +91,96 @@ fn the_grants_that_check_names_are_enough(server: &Server) {
     assert!(!site.ok(&["setup", "--print"]).out.contains(';'));
     let _running = site.start();
     assert_eq!(database.after(&site, "DELETE FROM artist WHERE id = 1"), json!({"3": {"doc": []}}));
+}
+
+on_all!(rights_on_single_columns_are_refused);
+fn rights_on_single_columns_are_refused(server: &Server) {
+    let schema = format!("{MUSIC} ALTER TABLE track ADD doc JSON; UPDATE track SET doc = '[]'");
+    let (database, site) =
+        prepare(server, &schema, "[index.main]\ntable = 'track'\nfields = ['doc']");
+    let rights = [
+        "SELECT (id, doc) ON track",
+        "SELECT (id, title, artist_id, plays) ON album",
+        "SELECT ON artist",
+    ];
+    let _account = Account::with(&rights, &database, &site);
+    let grant = |table| format!("GRANT SELECT ON `{}`.`{table}` TO", database.name);
+    site.refuses(&["run", "--once"], 1, &["single columns", &grant("track")]);
+    let applied = apply_fixes(&site, &database);
+    assert!(applied.contains(&grant("album")), "{applied}");
+    let _running = site.start();
+    assert_eq!(database.after(&site, "DELETE FROM artist WHERE id = 1"), json!({"3": {"doc": []}}));
+}
+
+on_all!(a_function_is_granted_by_name_and_followed_with_its_body_hidden);
+fn a_function_is_granted_by_name_and_followed_with_its_body_hidden(server: &Server) {
+    let define = |name: &str, body: &str| {
+        format!(
+            "DROP FUNCTION IF EXISTS {name}; CREATE FUNCTION {name}(n INT) RETURNS INT DETERMINISTIC NO SQL RETURN {body};"
+        )
+    };
+    let schema = [NOTES, &define("part", "2 * n"), &define("Whole", "part(n)")].concat();
+    let (database, site) =
+        prepare(server, &schema, &format!("{NOTE_INDEX}computed.x = 'abs(WHOLE(id))'"));
+    let _account = Account::with(&["SELECT ON note"], &database, &site);
+    assert!(apply_fixes(&site, &database).contains("GRANT EXECUTE ON FUNCTION"));
+    // Unlike a right on one function, this outlasts a `DROP`.
+    database.sql(&format!("GRANT EXECUTE ON {0}.* TO {0}", database.name));
+    let running = site.start();
+    assert_eq!(database.after(&site, &define("part", "3 * n"))["1"]["x"], 3);
+    drop(running);
+    database.sql(&define("Whole", "part(n) + 1"));
+    assert_eq!(site.synced()["1"]["x"], 4);
+}
+
+on_all!(a_limit_on_connections_is_named_with_its_fix);
+fn a_limit_on_connections_is_named_with_its_fix(server: &Server) {
+    let (database, site) = prepare(server, NOTES, NOTE_INDEX);
+    let _account = Account::with(&["SELECT ON note"], &database, &site);
+    let limit = |count: u32| {
+        database.sql(&format!("ALTER USER {} WITH MAX_USER_CONNECTIONS {count}", database.name));
+    };
+    limit(1);
+    let problems = findings(&site).0;
+    let is_refusal = |problem: &String| problem.contains("(1226); run: ALTER USER");
+    assert!(problems.iter().any(is_refusal), "{problems:?}");
+    limit(11);
+    assert!(findings(&site).0[0].contains("may have 11 connections, and rea needs 12"));
+    apply_fixes(&site, &database);
+    assert_eq!(site.synced(), notes(&database));
+}
+
+on_each!(shared an_unknown_way_to_log_in_is_named_with_its_fix: mysql, mysql9);
+fn an_unknown_way_to_log_in_is_named_with_its_fix(server: &Server) {
+    let (database, site) = prepare(server, NOTES, NOTE_INDEX);
+    let _account = Account::with(&["SELECT ON note"], &database, &site);
+    database
+        .sql(&format!("ALTER USER {} IDENTIFIED WITH sha256_password BY 'hunter2'", database.name));
+    let problem = findings(&site).0.remove(0);
+    let (_, fix) = problem.split_once("; run: ").unwrap_or_else(|| panic!("{problem}"));
+    database.sql(&fix.replace("<its password>", "hunter2"));
+    assert_eq!(site.synced(), notes(&database));
+}
+
+on_each!(shared a_virtual_column_that_changes_by_itself_is_refused: mariadb);
+fn a_virtual_column_that_changes_by_itself_is_refused(server: &Server) {
+    let schema = "CREATE TABLE t (id INT PRIMARY KEY, `user` INT AS (id + 1) VIRTUAL,
+        seen DATETIME AS (now()) VIRTUAL, age INT AS (year(seen) - id) VIRTUAL); INSERT INTO t (id) VALUES (1)";
+    let (database, site) = prepare(server, schema, "");
+    let define = |rest: &str| {
+        site.write(
+            "rea.toml",
+            database.config(&database.url, &format!("[index.main]\ntable = 't'\n{rest}")),
+        );
+    };
+    for (rest, column) in
+        [("fields = ['seen']", "`seen`"), ("fields = []\nwhere = 'age > 1'", "`age`")]
+    {
+        define(rest);
+        site.refuses(&["run", "--once"], 2, &[column, "could change"]);
+    }
+    define("fields = ['user']");
+    assert_eq!(site.synced(), json!({"1": {"user": 2}}));
 }
 
 on_each!(shared the_settings_that_check_names_are_enough: mysql, mariadb);

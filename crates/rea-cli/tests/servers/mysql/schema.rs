@@ -121,6 +121,59 @@ fn cascades_reach_documents_however_many_keys_away(server: &Server) {
     assert_eq!(site.synced(), json!({}));
 }
 
+on_all!(a_cascade_is_found_though_its_parent_has_another_name_by_now);
+fn a_cascade_is_found_though_its_parent_has_another_name_by_now(server: &Server) {
+    let (database, site) = prepare(server, MUSIC, "[index.main]\ntable = 'track'\nfields = []");
+    site.synced();
+    database.sql("DELETE FROM artist WHERE id = 1; RENAME TABLE artist TO performer");
+    assert_eq!(site.synced(), json!({"3": {}}));
+    database.sql("DELETE FROM performer; ALTER TABLE performer RENAME TO act");
+    assert_eq!(site.synced(), json!({}));
+}
+
+on_all!(a_cascade_reaches_every_parent_that_shares_the_key);
+fn a_cascade_reaches_every_parent_that_shares_the_key(server: &Server) {
+    let schema = "SET foreign_key_checks = 1 /*!80400 , restrict_fk_on_non_standard_key = 0 */;
+        CREATE TABLE page (code INT, lang CHAR(2), PRIMARY KEY (code, lang));
+        CREATE TABLE image (id INT PRIMARY KEY, code INT, FOREIGN KEY (code) REFERENCES page (code) ON DELETE CASCADE);
+        INSERT INTO page VALUES (1, 'en'), (1, 'fr'); INSERT INTO image VALUES (10, 1)";
+    let index = "[index.main]\ntable = 'page'\nfields = []\nmany.images = { table = 'image' }";
+    let (database, site) = prepare(server, schema, index);
+    let _running = site.start();
+    assert_eq!(
+        database.after(&site, "DELETE FROM page WHERE lang = 'en'"),
+        json!({"1:fr": {"images": []}})
+    );
+}
+
+on_all!(a_cascade_down_a_join_from_a_unique_key_causes_no_load);
+fn a_cascade_down_a_join_from_a_unique_key_causes_no_load(server: &Server) {
+    let schema = format!(
+        "{NOTES} UPDATE note SET views = id; ALTER TABLE note ADD UNIQUE (views);
+         CREATE TABLE tag (id INT PRIMARY KEY, views INT, FOREIGN KEY (views) REFERENCES note (views) ON DELETE CASCADE)"
+    );
+    let (database, site) =
+        prepare(server, &schema, &format!("{NOTE_INDEX}many.tags = {{ table = 'tag' }}"));
+    let _running = site.start();
+    plant_marker(&database, 1);
+    assert_eq!(
+        database.after(&site, "DELETE FROM note WHERE id = 2"),
+        json!({"1": {"body": "a", "tags": []}})
+    );
+}
+
+on_all!(a_function_that_is_replaced_behind_the_binlog_is_noticed_at_a_start);
+fn a_function_that_is_replaced_behind_the_binlog_is_noticed_at_a_start(server: &Server) {
+    let library = Database::create(server);
+    let create = "CREATE FUNCTION scaled(n INT) RETURNS INT DETERMINISTIC NO SQL RETURN n *";
+    library.sql(&format!("{create} 2"));
+    let index = format!("{NOTE_INDEX}computed.x = '{}.scaled(id)'", library.name);
+    let (_database, site) = prepare(server, NOTES, &index);
+    assert_eq!(site.synced()["1"]["x"], 2);
+    library.sql(&format!("SET sql_log_bin = 0; DROP FUNCTION scaled; {create} 3"));
+    assert_eq!(site.synced()["1"]["x"], 3);
+}
+
 on_all!(only_a_cascade_that_the_binlog_hides_causes_a_load);
 fn only_a_cascade_that_the_binlog_hides_causes_a_load(server: &Server) {
     let schema = format!(

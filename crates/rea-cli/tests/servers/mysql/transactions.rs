@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{MUSIC, NOTE_INDEX, NOTES, assert_follows, notes, plant_marker, prepare};
-use crate::support::{ALBUMS, Database, Server, on_each};
+use crate::support::{ALBUMS, Database, Server, eventually, on_each};
 
 on_all!(documents_are_loaded_and_then_follow_their_rows_across_restarts);
 fn documents_are_loaded_and_then_follow_their_rows_across_restarts(server: &Server) {
@@ -103,6 +103,38 @@ fn writes_that_a_session_logs_poorly_still_reach_the_index(server: &Server) {
         database.after(&site, "SET binlog_format = 'STATEMENT'; INSERT INTO inbox VALUES (5)"),
         json!({"2": moved["2"]})
     );
+}
+
+on_each!(shared a_write_under_analyze_is_a_write: mariadb);
+fn a_write_under_analyze_is_a_write(server: &Server) {
+    let (database, site) = prepare(server, NOTES, NOTE_INDEX);
+    let _running = site.start();
+    assert_follows(
+        &database,
+        &site,
+        "SET binlog_format = 'STATEMENT'; ANALYZE UPDATE note SET body = 'new'",
+    );
+}
+
+on_all!(indexes_of_a_locked_table_leave_sessions_for_the_others);
+fn indexes_of_a_locked_table_leave_sessions_for_the_others(server: &Server) {
+    let schema = format!("{NOTES} CREATE TABLE busy (id INT PRIMARY KEY)");
+    let busy: String = (0..9).map(|nth| format!("[index.busy{nth}]\ntable = 'busy'\n")).collect();
+    let (database, site) = prepare(server, &schema, &format!("{NOTE_INDEX}{busy}"));
+    let (running, locker) = (site.start(), Database::open(&database.url));
+    locker.sql("LOCK TABLES busy WRITE; INSERT INTO busy VALUES (1)");
+    eventually(|| site.read("run.log").contains("Lock wait timeout"));
+    database.sql("UPDATE note SET body = 'new'");
+    eventually(|| site.dump("main") == notes(&database));
+    // Nor does the lock hold up a start.
+    drop(running);
+    database.sql("DELETE FROM note WHERE id = 1");
+    let _running = site.spawn(&[]);
+    site.ok(&["wait", "main", "--timeout", "30"]);
+    assert_eq!(site.dump("main"), notes(&database));
+    locker.sql("UNLOCK TABLES");
+    site.wait();
+    assert_eq!(site.dump("busy8"), json!({"1": {"id": 1}}));
 }
 
 on_each!(shared compressed_transactions_partial_json_and_tagged_gtids_are_read: mysql, mysql9);

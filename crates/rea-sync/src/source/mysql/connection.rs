@@ -7,6 +7,7 @@ use mysql_async::prelude::{FromRow, Queryable};
 use mysql_async::{Conn, DriverError, IoError, Opts, OptsBuilder, SslOpts};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::ALL_SESSIONS;
 use crate::config::Address;
 use crate::error::{Error, Result};
 use crate::source::tokens::Dialect;
@@ -26,6 +27,8 @@ const SESSION: &str = "SET NAMES utf8mb4, time_zone = '+00:00', sql_mode = 'ALLO
     SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ";
 /// MySQL sorts whole rows, and fails if one does not fit. It takes the memory only as needed.
 const MYSQL_SESSION: &str = "SET sort_buffer_size = 134217728";
+/// The shortest wait that MySQL has.
+const GIVING_WAY: &str = "SET lock_wait_timeout = 1";
 
 pub(super) mod code {
     pub const DATABASE_DENIED: u16 = 1044;
@@ -35,8 +38,11 @@ pub(super) mod code {
     pub const TABLE_DENIED: u16 = 1142;
     pub const COLUMN_DENIED: u16 = 1143;
     pub const NO_TABLE: u16 = 1146;
+    pub const TOO_MANY_CONNECTIONS: u16 = 1203;
+    pub const QUOTA_SPENT: u16 = 1226;
     pub const RIGHT_NEEDED: u16 = 1227;
     pub const BINLOG_UNREADABLE: u16 = 1236;
+    pub const FUNCTION_DENIED: u16 = 1370;
     pub const TLS_NEEDED: u16 = 3159;
 }
 
@@ -59,14 +65,38 @@ impl Failure {
         if let Self::Refused(error) = self { Some(error.code) } else { None }
     }
 
+    /// Whether the account lacks a right on a table or a column.
+    pub fn is_denial(&self) -> bool {
+        matches!(self.code(), Some(code::TABLE_DENIED | code::COLUMN_DENIED))
+    }
+
     pub fn at(self, address: &Address) -> Error {
         Error::Transient(match self {
             Self::Refused(error) => {
-                format!("{address} answers: {} ({})", error.message, error.code)
+                let fix = lift_quota(&error, &quote(&address.user));
+                let fix = fix.map(|fix| format!("; {fix}")).unwrap_or_default();
+                format!("{address} answers: {} ({}){fix}", error.message, error.code)
             }
             Self::Broken(cause) => format!("the connection to {address} failed: {cause}"),
         })
     }
+}
+
+/// It leaves room for commands such as `check` beside the service.
+pub(super) fn allow_connections(account: &str) -> String {
+    format!("run: ALTER USER {account} WITH MAX_USER_CONNECTIONS {};", 2 * ALL_SESSIONS)
+}
+
+fn lift_quota(error: &mysql_async::ServerError, account: &str) -> Option<String> {
+    let lift = |quota| format!("run: ALTER USER {account} WITH {quota} 0;");
+    Some(match error.code {
+        code::QUOTA_SPENT if error.message.contains("'max_connections_per_hour'") => {
+            lift("MAX_CONNECTIONS_PER_HOUR")
+        }
+        code::QUOTA_SPENT if error.message.contains("'max_que") => lift("MAX_QUERIES_PER_HOUR"),
+        code::QUOTA_SPENT | code::TOO_MANY_CONNECTIONS => allow_connections(account),
+        _ => return None,
+    })
 }
 
 impl From<mysql_async::Error> for Failure {
@@ -239,6 +269,13 @@ fn explain(failure: Failure, address: &Address) -> Error {
         Failure::Broken(cause) if cause.contains(&DriverError::NoClientSslFlagFromServer.to_string()) => {
             (&"it offers no TLS".into(), "give it a certificate, or use ?sslmode=prefer".into())
         }
+        Failure::Broken(cause) if cause.contains("Unknown authentication plugin") => {
+            // The server has not yet said what it is, but these plugins are MariaDB's.
+            let is_mariadb = ["ed25519", "parsec", "dialog", "gssapi"].iter().any(|name| cause.contains(name));
+            let plugin = if is_mariadb { "" } else { " WITH caching_sha2_password" };
+            let fix = format!("run: ALTER USER {} IDENTIFIED{plugin} BY '<its password>';", quote(user));
+            (&cause.trim_end_matches('.').into(), fix)
+        }
         Failure::Broken(cause) => {
             return Error::Transient(format!("{address} cannot be reached: {cause}; check that it runs, and the URL"));
         }
@@ -250,6 +287,7 @@ pub(super) struct Pool {
     pub address: Arc<Address>,
     idle: Mutex<Vec<Session>>,
     room: Arc<Semaphore>,
+    gives_way: bool,
 }
 
 /// Dropping it closes the session, whose state is then unknown.
@@ -261,7 +299,20 @@ pub(super) struct Lease {
 impl Pool {
     pub fn new(address: &Address, size: usize) -> Self {
         let room = Arc::new(Semaphore::new(size));
-        Self { address: Arc::new(address.clone()), idle: Mutex::default(), room }
+        Self { address: Arc::new(address.clone()), idle: Mutex::default(), room, gives_way: false }
+    }
+
+    /// Its statements soon fail on a locked table, so that those who wait for one cannot keep every session.
+    pub fn giving_way(self) -> Self {
+        Self { gives_way: true, ..self }
+    }
+
+    async fn open(&self) -> Result<Session> {
+        let mut session = Session::open(&self.address).await?;
+        if self.gives_way {
+            session.run(GIVING_WAY).await?;
+        }
+        Ok(session)
     }
 
     /// A session on which `first` has just run, which proves it alive, and the rows of that.
@@ -275,7 +326,7 @@ impl Pool {
             let is_new = reused.is_none();
             let mut session = match reused.take() {
                 Some(session) => session,
-                None => Session::open(&self.address).await?,
+                None => self.open().await?,
             };
             match session.try_rows(PATIENCE, &first(&session)).await {
                 Ok(rows) => return Ok((Lease { session, _room: room }, rows)),

@@ -9,12 +9,13 @@ mod gtid;
 mod json;
 mod key;
 mod query;
+mod rights;
 mod schema;
 mod settings;
 mod visibility;
 mod watchman;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 
@@ -25,13 +26,15 @@ use crate::plan::{Catalog, Plan, Watched};
 use connection::Pool;
 use gtid::Gtids;
 use query::Queries;
-use schema::Schema;
+use schema::{Calls, Schema};
 use settings::Settings;
 use visibility::Told;
 
 const READING_SESSIONS: usize = 8;
 /// Apart from those, so that busy indexes cannot hold up the feed.
 const FEED_SESSIONS: usize = 2;
+/// With the binlog's and the watchman's.
+const ALL_SESSIONS: usize = READING_SESSIONS + FEED_SESSIONS + 2;
 
 /// What the feed and the queries share.
 struct Database {
@@ -39,6 +42,8 @@ struct Database {
     schema: Schema,
     told: Told,
     primary: Pool,
+    /// Of the indexes that have been opened, which all are before the feed starts.
+    calls: Mutex<Calls>,
 }
 
 struct Mysql {
@@ -63,9 +68,9 @@ pub(super) async fn connect(servers: &Servers, deployment: &str) -> Result<Arc<d
     primary.give_back(lease);
 
     let catalog = schema.catalog();
-    let database = Arc::new(Database { settings, schema, told, primary });
+    let database = Arc::new(Database { settings, schema, told, primary, calls: Mutex::default() });
 
-    let pool = Pool::new(servers.reading(), READING_SESSIONS);
+    let pool = Pool::new(servers.reading(), READING_SESSIONS).giving_way();
     let queries = Arc::new(Queries {
         database: database.clone(),
         pool,
@@ -88,9 +93,12 @@ impl Source for Mysql {
 
     async fn open_index(&self, plan: Arc<Plan>) -> Result<IndexAccess> {
         let schema = &self.database.schema;
-        self.queries.check_expressions(&plan.root).await?;
+        self.database.require_whole_tables(&Plan::watched([&*plan])).await?;
+        self.queries.check_columns(&plan)?;
+        let calls = self.queries.check_expressions(&plan.root).await?;
         let mut access =
-            server::open_index(&self.queries, &plan, schema.footing(&plan.used)).await?;
+            server::open_index(&self.queries, &plan, schema.footing(&plan.used, &calls)).await?;
+        crate::lock(&self.database.calls).extend(calls);
         access
             .advice
             .extend(plan.joins.iter().filter_map(|join| query::unindexed_join(schema, join)));
@@ -98,7 +106,8 @@ impl Source for Mysql {
     }
 
     fn obstacles(&self, watched: &Watched) -> Vec<Error> {
-        self.database.settings.obstacles(&self.database.schema, watched)
+        let elsewhere = if self.servers.replica.is_some() { READING_SESSIONS } else { 0 };
+        self.database.settings.obstacles(&self.database.schema, watched, ALL_SESSIONS - elsewhere)
     }
 
     fn advice(&self) -> Vec<String> {

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use mysql_async::Row;
 
-use super::connection::{Flavor, PATIENCE, Session, code, quote};
-
+use super::connection::{Flavor, PATIENCE, Session, allow_connections, code, quote};
 use super::schema::{Naming, Schema};
 use super::visibility::Coordinates;
 use crate::error::{Error, Result};
@@ -23,6 +22,8 @@ pub(super) struct Settings {
     pub account: String,
     variables: BTreeMap<String, String>,
     may_replicate: bool,
+    /// The account's own limit, or else the server's for every account. 0 is none.
+    max_connections: usize,
     /// `None` if the account may not see it.
     status: Option<Status>,
     is_replica: bool,
@@ -65,8 +66,8 @@ async fn if_allowed(session: &mut Session, query: &str) -> Result<Option<Vec<Row
 impl Settings {
     pub async fn read(session: &mut Session) -> Result<Self> {
         let variables = BTreeMap::from_iter(session.rows::<(String, String)>(VARIABLES).await?);
-        let (database, account): (String, String) =
-            session.value("SELECT DATABASE(), CURRENT_USER()").await?;
+        let (database, account, max_connections): (String, String, i64) =
+            session.value("SELECT DATABASE(), CURRENT_USER(), @@max_user_connections").await?;
         let (user, host) = account.rsplit_once('@').unwrap_or((&account, "%"));
         let gives_replication = |grant: &String| {
             let rights = grant.split_once(" ON *.* TO ").map_or("", |(rights, _)| rights);
@@ -92,6 +93,8 @@ impl Settings {
             account: format!("{}@{}", quote(user), quote(host)),
             may_replicate: session.rows("SHOW GRANTS").await?.iter().any(gives_replication),
             status: Status::read(session).await?,
+            // MariaDB's -1 admits only administrators, who have no limit.
+            max_connections: max_connections.try_into().unwrap_or(0),
             variables,
             is_replica,
         })
@@ -127,12 +130,13 @@ impl Settings {
         format!("run: GRANT {right} ON {on} TO {};", self.account)
     }
 
-    pub fn obstacles(&self, schema: &Schema, watched: &Watched) -> Vec<Error> {
-        let problems = self.of_server().into_iter().chain(self.of_tables(schema, watched));
+    pub fn obstacles(&self, schema: &Schema, watched: &Watched, connections: usize) -> Vec<Error> {
+        let problems =
+            self.of_server(connections).into_iter().chain(self.of_tables(schema, watched));
         problems.map(Error::Blocked).collect()
     }
 
-    fn of_server(&self) -> Vec<String> {
+    fn of_server(&self, connections: usize) -> Vec<String> {
         let mut found = Vec::new();
         let restart =
             |option: &str| format!("put `{option}` in the server's option file, and restart it");
@@ -172,6 +176,13 @@ impl Settings {
                 restart(&format!("{passes_on} = ON"))
             ));
         }
+        if (1..connections).contains(&self.max_connections) {
+            found.push(format!(
+                "the account may have {} connections, and rea needs {connections}; {}",
+                self.max_connections,
+                allow_connections(&self.account)
+            ));
+        }
         if !self.may_replicate {
             found.push(format!(
                 "the account may not read the binlog; {}",
@@ -191,11 +202,7 @@ impl Settings {
         let mut found = Vec::new();
         let lists =
             |list: &str, database| list.split(',').any(|name| self.naming.is_same(name, database));
-        let tables = schema
-            .with_causes(watched)
-            .into_iter()
-            .filter_map(|name| Some((name, schema.tables.get(name)?)));
-        for (name, table) in tables {
+        for (name, table) in schema.tables_around(watched) {
             if let Some(Status { only, except, .. }) = &self.status
                 && if only.is_empty() {
                     lists(except, &table.database)

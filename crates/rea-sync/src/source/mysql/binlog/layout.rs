@@ -11,8 +11,9 @@ use super::bytes::Parsed;
 use super::table_map::{Columns, Storage, TableMap};
 use crate::plan::{Unlogged, Watched};
 use crate::source::Shape;
+use crate::source::mysql::Database;
 use crate::source::mysql::form::Form;
-use crate::source::mysql::schema::{Cascades, Effect, Naming, Schema, Table};
+use crate::source::mysql::schema::{Calls, Cascades, Effect, Naming, Table};
 
 /// What a change carries.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -28,6 +29,7 @@ pub(super) struct Interests {
     pub naming: Naming,
     pub tables: BTreeMap<String, Interest>,
     pub databases: BTreeSet<String>,
+    pub calls: Calls,
     pub detail: Detail,
 }
 
@@ -56,17 +58,18 @@ pub(super) struct Picking {
 }
 
 impl Interests {
-    pub fn new(schema: &Schema, watched: &Watched, detail: Detail) -> Self {
-        let interest = |name: &str| {
-            let (table, cascades) =
-                (schema.tables.get(name)?.clone(), schema.cascades(name, watched));
-            Some((name.into(), Interest { table, watched: watched.get(name).cloned(), cascades }))
+    pub fn new(database: &Database, watched: &Watched, detail: Detail) -> Self {
+        let schema = &database.schema;
+        let interest = |(name, table): (&str, &Arc<Table>)| {
+            let (table, cascades) = (table.clone(), schema.cascades(name, watched));
+            (name.into(), Interest { table, watched: watched.get(name).cloned(), cascades })
         };
-        let tables = schema.with_causes(watched).into_iter().filter_map(interest).collect();
+        let tables = schema.tables_around(watched).into_iter().map(interest).collect();
         Self {
             naming: schema.naming.clone(),
             tables,
             databases: schema.databases_around(watched),
+            calls: crate::lock(&database.calls).clone(),
             detail,
         }
     }

@@ -77,7 +77,9 @@ impl Reader {
         detail: Detail,
         batches: mpsc::Sender<Result<Batch>>,
     ) -> Self {
-        let databases = database.schema.databases_around(watched);
+        let mut databases = database.schema.databases_around(watched);
+        databases
+            .extend(crate::lock(&database.calls).iter().map(|(_, called)| called.database.clone()));
         let decoder = Decoder::new(database, place, watched, detail);
         Self {
             database: database.clone(),

@@ -28,7 +28,13 @@ pub(super) enum Statement {
     Define {
         tables: Vec<Name>,
         databases: Vec<String>,
-        names_foreign_keys: bool,
+        /// Whether rows that were logged before it may have cascaded in a way that the catalog no longer
+        /// shows: by a key that is gone, or under another name.
+        hides_cascades: bool,
+    },
+    /// DDL about a stored function in one of these databases.
+    DefineFunction {
+        databases: Vec<String>,
     },
     DropDatabase(String),
     /// A write that was logged as SQL, in or about these databases.
@@ -38,14 +44,13 @@ pub(super) enum Statement {
     Unreadable,
 }
 
-/// What DDL can be about, other than tables.
-const OTHER_OBJECTS: [&str; 14] = [
+/// What DDL can be about, other than tables and functions.
+const OTHER_OBJECTS: [&str; 13] = [
     "user",
     "role",
     "view",
     "trigger",
     "procedure",
-    "function",
     "event",
     "package",
     "sequence",
@@ -55,6 +60,9 @@ const OTHER_OBJECTS: [&str; 14] = [
     "temporary",
     "library",
 ];
+
+/// What `ALTER TABLE` can rename, other than the table.
+const TABLE_PARTS: [&str; 3] = ["column", "index", "key"];
 
 impl Statement {
     pub fn parse(kind: u8, data: &[u8]) -> Parsed<Self> {
@@ -106,9 +114,11 @@ impl Statement {
             ("grant" | "revoke", _) => Self::Define {
                 tables: Vec::new(),
                 databases: databases(database, tokens),
-                names_foreign_keys: false,
+                hides_cascades: false,
             },
-            ("" | "release" | "set" | "flush" | "analyze" | "optimize", _) => Self::Harmless,
+            ("" | "release" | "set" | "flush" | "optimize", _) => Self::Harmless,
+            // Before anything else, MariaDB's `ANALYZE` runs that statement.
+            ("analyze", "table" | "tables" | "local" | "no_write_to_binlog") => Self::Harmless,
             ("truncate", second) => {
                 let name = table_name(database, &tokens[if second == "table" { 2 } else { 1 }..]);
                 name.filter(is_legible).map_or(Self::Unreadable, Self::Truncate)
@@ -123,7 +133,7 @@ impl Statement {
     fn of_definition(database: &str, tokens: &[Token<'_>]) -> Self {
         let is_any = |token: &Token<'_>, words: &[&str]| words.iter().any(|word| token.is(word));
         let is_object = |token: &Token<'_>| {
-            is_any(token, &["table", "tables", "index", "database", "schema"])
+            is_any(token, &["table", "tables", "index", "database", "schema", "function"])
                 || is_any(token, &OTHER_OBJECTS)
         };
         let Some(at) =
@@ -132,6 +142,9 @@ impl Statement {
             return Self::Harmless;
         };
         let (verb, object, rest) = (&tokens[0], &tokens[at], &tokens[at + 1..]);
+        if object.is("function") {
+            return Self::DefineFunction { databases: databases(database, tokens) };
+        }
         if is_any(object, &["database", "schema"]) {
             let is_dropped =
                 verb.is("drop") || tokens[..at].iter().any(|token| token.is("replace"));
@@ -145,8 +158,7 @@ impl Statement {
             "alter" => &["table", "rename", "to", "as"],
             _ => &[",", "to"],
         };
-        let renames_part =
-            |at: usize| at >= 2 && is_any(&rest[at - 2], &["column", "index", "key"]);
+        let renames_part = |at: usize| at >= 2 && is_any(&rest[at - 2], &TABLE_PARTS);
         let later = (0..rest.len())
             .filter(|at| is_any(&rest[*at], leads) && !renames_part(*at))
             .map(|at| at + 1);
@@ -167,9 +179,13 @@ impl Statement {
         {
             return Self::Truncate(table.clone());
         }
-        let names_foreign_keys =
-            verb.is("alter") && rest.iter().any(|token| is_any(token, &["foreign", "constraint"]));
-        Self::Define { tables, databases: databases(database, tokens), names_foreign_keys }
+        let alters_keys_or_name = |pair: &[Token<'_>]| {
+            is_any(&pair[0], &["foreign", "constraint"])
+                || pair[0].is("rename") && !is_any(&pair[1], &TABLE_PARTS)
+        };
+        let hides_cascades =
+            is_any(verb, &["create", "drop", "rename"]) || rest.windows(2).any(alters_keys_or_name);
+        Self::Define { tables, databases: databases(database, tokens), hides_cascades }
     }
 }
 
@@ -251,6 +267,7 @@ mod tests {
             "ALTER USER a",
             "DROP /*!40005 TEMPORARY */ TABLE a",
             "CREATE DEFINER=`a`@`b` TRIGGER t",
+            "ANALYZE NO_WRITE_TO_BINLOG TABLE a",
             "# note",
         ] {
             assert_eq!(Statement::of("d", sql), Statement::Harmless, "{sql}");

@@ -11,7 +11,7 @@ use mysql_async::Value as Cell;
 use mysql_async::prelude::Queryable;
 
 use super::connection::{
-    Failure, Flavor, Lease, PATIENCE, Pool, QUERY_PATIENCE, code, literal, quote, within,
+    Failure, Flavor, Lease, PATIENCE, Pool, QUERY_PATIENCE, literal, quote, within,
 };
 use super::form::Form;
 use super::key::{self, Argument};
@@ -54,9 +54,7 @@ impl Queries {
                 self.release(lease).await;
                 Ok(query.computed(&statement.columns()))
             }
-            Err(failure)
-                if matches!(failure.code(), Some(code::TABLE_DENIED | code::COLUMN_DENIED)) =>
-            {
+            Err(failure) if failure.is_denial() => {
                 let fix = self.database.settings.grant("SELECT", &table.sql());
                 Err(Error::Blocked(format!(
                     "the account may not read `{name}` on {address}; {fix}"

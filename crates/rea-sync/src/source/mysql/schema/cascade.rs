@@ -1,8 +1,9 @@
 //! What foreign keys do to other rows. InnoDB does it below the binlog, which shows only the first cause.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use super::{Action, Reference, Schema};
+use super::{Action, Reference, Schema, Table};
 use crate::plan::{Unlogged, Watched};
 
 /// A watched table, and how it has changed.
@@ -20,8 +21,8 @@ pub(in crate::source::mysql) struct Cascades {
 type Cause<'a> = (&'a str, Option<&'a [String]>);
 
 impl Schema {
-    /// The watched tables, and those whose changes can cascade to them.
-    pub fn with_causes<'a>(&'a self, watched: &'a Watched) -> BTreeSet<&'a str> {
+    /// The watched tables, and those whose changes can cascade to them, as far as the account sees them.
+    pub fn tables_around<'a>(&'a self, watched: &'a Watched) -> Vec<(&'a str, &'a Arc<Table>)> {
         let (mut found, mut open) =
             (BTreeSet::new(), Vec::from_iter(watched.keys().map(String::as_str)));
         while let Some(name) = open.pop() {
@@ -35,7 +36,7 @@ impl Schema {
                 );
             }
         }
-        found
+        found.into_iter().filter_map(|name| Some((name, self.tables.get(name)?))).collect()
     }
 
     pub fn cascades(&self, table: &str, watched: &Watched) -> Cascades {
@@ -79,9 +80,15 @@ impl Schema {
                 open.extend(deletes.then_some((child, None)));
                 open.extend(updates.then_some((child, Some(&key.columns[..]))));
                 if (deletes || updates) && watched.contains_key(child) {
+                    let has_one_parent =
+                        self.tables.get(table).is_some_and(|own| own.is_unique(&key.referenced));
                     effects.push((
                         child.into(),
-                        Unlogged::Cascaded { key: key.clone(), only_deletes: !updates },
+                        Unlogged::Cascaded {
+                            key: key.clone(),
+                            has_one_parent,
+                            only_deletes: !updates,
+                        },
                     ));
                 }
             }

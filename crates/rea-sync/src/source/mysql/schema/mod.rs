@@ -19,7 +19,19 @@ pub(super) struct Schema {
     /// By their names in the catalog.
     pub tables: BTreeMap<String, Arc<Table>>,
     others: Vec<(String, String)>,
+    /// The stored functions, each with when it was created, and its body if the account may see that.
+    functions: BTreeMap<Function, String>,
 }
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Function {
+    pub database: String,
+    /// In lower case.
+    pub name: String,
+}
+
+/// Each table whose rows an index passes to a stored function, with that function.
+pub(super) type Calls = BTreeSet<(String, Function)>;
 
 /// How the catalog names a table.
 #[derive(Debug, Clone, Default)]
@@ -55,6 +67,8 @@ pub(super) struct Index {
     pub name: String,
     /// As far as its parts are columns.
     pub columns: Vec<String>,
+    /// Whether those alone tell rows apart.
+    is_unique: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -134,17 +148,31 @@ impl Schema {
 
     /// The databases whose schemas bear on these tables, and the URL's.
     pub fn databases_around(&self, watched: &Watched) -> BTreeSet<String> {
-        let tables = self.with_causes(watched).into_iter().filter_map(|name| self.tables.get(name));
-        tables.map(|table| table.database.clone()).chain([self.naming.database.clone()]).collect()
+        let tables = self.tables_around(watched).into_iter();
+        tables
+            .map(|(_, table)| table.database.clone())
+            .chain([self.naming.database.clone()])
+            .collect()
     }
 
     /// Whether `part`, which was read from these databases only, says the same of them.
     pub fn agrees_with(&self, part: &Self, databases: &BTreeSet<String>) -> bool {
-        self.tables.iter().filter(|(_, table)| databases.contains(&table.database)).eq(&part.tables)
+        let tables = self.tables.iter().filter(|(_, table)| databases.contains(&table.database));
+        let functions = self.functions.iter().filter(|(one, _)| databases.contains(&one.database));
+        tables.eq(&part.tables) && functions.eq(&part.functions)
     }
 
-    /// The types of the columns that a plan uses. Whatever else DDL does to rows, the binlog shows the DDL.
-    pub fn footing(&self, used: &BTreeMap<String, BTreeSet<String>>) -> Vec<u8> {
+    /// The stored function that a call may mean.
+    pub fn function(&self, called: &Function) -> Option<&Function> {
+        let is_it = |own: &&Function| {
+            own.name == called.name && self.naming.is_same(&own.database, &called.database)
+        };
+        self.functions.keys().find(is_it)
+    }
+
+    /// The types of the columns that a plan uses, and the functions that it calls. Whatever else DDL does to
+    /// rows, the binlog shows the DDL.
+    pub fn footing(&self, used: &BTreeMap<String, BTreeSet<String>>, calls: &Calls) -> Vec<u8> {
         let mut footing = String::new();
         for (name, used) in used {
             let table = &self.tables[name];
@@ -156,7 +184,16 @@ impl Schema {
                     writeln!(footing, "{}.{name} {declared} {collation} {generation}", table.sql());
             }
         }
+        for (_, function) in calls {
+            let _ = writeln!(footing, "{} {}", function.sql(), self.functions[function]);
+        }
         footing.into()
+    }
+}
+
+impl Function {
+    pub fn sql(&self) -> String {
+        format!("{}.{}", quote(&self.database), quote(&self.name))
     }
 }
 
@@ -170,6 +207,11 @@ impl Table {
             .iter()
             .find(|index| index.name == "PRIMARY")
             .map_or(&[], |index| &index.columns)
+    }
+
+    fn is_unique(&self, columns: &[String]) -> bool {
+        let mut unique = self.indexes.iter().filter(|index| index.is_unique);
+        unique.any(|index| index.columns.iter().all(|column| columns.contains(column)))
     }
 
     pub fn column(&self, name: &str) -> Option<&Column> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use mysql_async::prelude::FromRow;
 
-use super::{Action, Column, Index, Naming, Reference, Schema, Table, definition};
+use super::{Action, Column, Function, Index, Naming, Reference, Schema, Table, definition};
 use crate::error::Result;
 use crate::plan::ForeignKey;
 use crate::source::mysql::connection::{Failure, Flavor, QUERY_PATIENCE, Session, literal};
@@ -41,7 +41,8 @@ impl Schema {
         let mut reading = Reading { session, naming, databases, tables: BTreeMap::new() };
         let others = reading.tables().await?;
         // The server compares the names without regard to case.
-        reading.tables.retain(|(database, _), _| only.is_none_or(|only| only.contains(database)));
+        let is_wanted = |database: &String| only.is_none_or(|only| only.contains(database));
+        reading.tables.retain(|(database, _), _| is_wanted(database));
         reading.columns().await?;
         reading.indexes().await?;
         reading.references().await?;
@@ -49,11 +50,14 @@ impl Schema {
         if reading.session.flavor == Flavor::Mariadb {
             reading.definitions().await?;
         }
+        let mut functions = reading.functions().await?;
+        functions.retain(|function, _| is_wanted(&function.database));
         let named = |table: Table| (naming.name(&table.database, &table.name), Arc::new(table));
         Ok(Self {
             naming: naming.clone(),
             tables: reading.tables.into_values().map(named).collect(),
             others,
+            functions,
         })
     }
 }
@@ -72,7 +76,24 @@ impl Reading<'_> {
             "SELECT {database}, table_name, {columns} FROM information_schema.{view} WHERE {database} {} {rest}",
             self.databases
         );
-        self.session.try_rows(QUERY_PATIENCE, &query).await.map_err(|f| f.at(&self.session.address))
+        self.rows(&query).await
+    }
+
+    async fn rows<T: FromRow + Send + 'static>(&mut self, query: &str) -> Result<Vec<T>> {
+        self.session.try_rows(QUERY_PATIENCE, query).await.map_err(|f| f.at(&self.session.address))
+    }
+
+    async fn functions(&mut self) -> Result<BTreeMap<Function, String>> {
+        let query = format!(
+            "SELECT routine_schema, routine_name, CONCAT_WS(' ', created, routine_definition) \
+             FROM information_schema.routines WHERE routine_type = 'FUNCTION' AND routine_schema {}",
+            self.databases
+        );
+        let entry = |(database, name, version): (String, String, Vec<u8>)| {
+            let function = Function { database, name: name.to_lowercase() };
+            (function, String::from_utf8_lossy(&version).into_owned())
+        };
+        Ok(self.rows(&query).await?.into_iter().map(entry).collect())
     }
 
     /// Returns those that cannot be followed.
@@ -133,18 +154,23 @@ impl Reading<'_> {
         let rest = format!(
             "AND (index_name = 'PRIMARY' OR index_type = 'BTREE' AND {is_on}) ORDER BY seq_in_index, index_name"
         );
-        let rows: Vec<(String, String, String, usize, Option<String>)> =
-            self.select("statistics", "index_name, seq_in_index, column_name", &rest).await?;
-        for (database, table, name, place, column) in rows {
+        let wanted = "index_name, seq_in_index, column_name, non_unique = 0";
+        let rows: Vec<(String, String, String, usize, Option<String>, bool)> =
+            self.select("statistics", wanted, &rest).await?;
+        for (database, table, name, place, column, is_unique) in rows {
             let Some(table) = self.tables.get_mut(&(database, table)) else { continue };
             let Some(column) = column.and_then(|column| spelling(table, &column)) else {
                 // The part of a key that the account may see is no key.
                 table.indexes.retain(|index| name != "PRIMARY" || index.name != name);
+                let partial = table.indexes.iter_mut().filter(|index| index.name == name);
+                partial.for_each(|index| index.is_unique = false);
                 continue;
             };
             match table.indexes.iter_mut().find(|index| index.name == name) {
                 Some(index) if index.columns.len() + 1 == place => index.columns.push(column),
-                None if place == 1 => table.indexes.push(Index { name, columns: vec![column] }),
+                None if place == 1 => {
+                    table.indexes.push(Index { name, columns: vec![column], is_unique })
+                }
                 _ => {}
             }
         }
@@ -216,6 +242,7 @@ impl Reading<'_> {
                     Ok(rows) => rows.iter().for_each(|(_, sql)| {
                         definition::read(table, &String::from_utf8_lossy(sql))
                     }),
+                    // The table has gone, or `rights` keeps indexes from using it.
                     Err(Failure::Refused(error)) if error.state.starts_with("42") => {}
                     Err(failure) => return Err(failure.at(&self.session.address)),
                 }

@@ -93,7 +93,7 @@ struct Mapped {
 impl Decoder {
     pub fn new(database: &Database, place: Place, watched: &Watched, detail: Detail) -> Self {
         Self {
-            interests: Interests::new(&database.schema, watched, detail),
+            interests: Interests::new(database, watched, detail),
             place,
             has_moved: false,
             coordinates: Coordinates::default(),

@@ -47,19 +47,30 @@ impl Decoder {
                     interests.find(&database, &table).filter(|name| interests.is_watched(name));
                 effects.extend(name.map(|name| (name.into(), Unlogged::Truncated)));
             }
-            Statement::Define { tables, databases, names_foreign_keys } => {
+            Statement::Define { tables, databases, hides_cascades } => {
                 for name in
                     tables.iter().filter_map(|(database, table)| interests.find(database, table))
                 {
-                    // A key that is gone from the catalog may have cascaded in what was read before this.
                     effects.extend(
                         interests
                             .at_worst(name)
                             .into_iter()
-                            .filter(|(table, _)| names_foreign_keys || table == name),
+                            .filter(|(table, _)| hides_cascades || table == name),
                     );
                 }
                 doubts = matters(&databases);
+            }
+            // Whichever it is, as the catalog may hide the bodies by which one function calls another, and
+            // has their times only to the second.
+            Statement::DefineFunction { databases } => {
+                for (table, function) in &interests.calls {
+                    let is_its =
+                        |named: &String| interests.naming.is_same(&function.database, named);
+                    if interests.is_watched(table) && databases.iter().any(is_its) {
+                        effects.push(unknown(table));
+                        doubts = true;
+                    }
+                }
             }
             Statement::DropDatabase(database) => {
                 let is_in_it = |name: &&str| {
