@@ -157,8 +157,25 @@ fn mapping(path: &Path, kind: EngineKind) -> std::result::Result<Map<String, Val
     if let Some(key) = ["properties", "_meta"].iter().find(|key| !is_object(key)) {
         return Err(format!("must have an object as `{key}`"));
     }
-    if mappings["_source"]["enabled"] == false {
+    // The engine takes a boolean as text too.
+    let is = |value: &Value, flag: bool| {
+        value.as_bool().or_else(|| value.as_str()?.parse().ok()) == Some(flag)
+    };
+    if is(&mappings["_source"]["enabled"], false) {
         return Err("turns `_source` off, which documents are read back from; remove that".into());
+    }
+    let filters = |key: &&str| {
+        let paths = &mappings["_source"][key];
+        !paths.is_null() && paths.as_array().is_none_or(|paths| !paths.is_empty())
+    };
+    if let Some(key) = ["includes", "excludes"].into_iter().find(filters) {
+        return Err(format!(
+            "has `_source.{key}`, but documents are read back whole from `_source`; remove that, \
+             and choose fields with `fields`"
+        ));
+    }
+    if is(&mappings["_routing"]["required"], true) {
+        return Err("sets `_routing.required`, but rea routes by id alone; remove that".into());
     }
     Ok(mapping)
 }

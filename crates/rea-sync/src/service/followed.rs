@@ -14,6 +14,7 @@ use crate::index::Index;
 use crate::journal::{FOLLOWED, Journal, encode};
 use crate::plan::Plan;
 use crate::resolve::{Task, append_tasks};
+use crate::sink::Bookmark;
 
 /// What an index was last built from. Stored in the log.
 #[derive(Serialize, Deserialize)]
@@ -124,6 +125,7 @@ pub(super) async fn known_copy(journal: &Journal, index: &Index) -> Result<Optio
 pub(super) async fn note_disturbed(journal: &Journal, index: &Index) -> Result<()> {
     let (mut followed, mut commit) = (stored(journal, index).await?, Commit::default());
     followed.owe("something else may have changed it");
+    Bookmark::forget(index.name(), &mut commit);
     commit.put(FOLLOWED, index.name(), encode(&followed));
     Ok(journal.log.commit(commit).await?)
 }
@@ -132,7 +134,7 @@ pub(super) async fn note_disturbed(journal: &Journal, index: &Index) -> Result<(
 pub(super) async fn begin_owed_load(journal: &Journal, index: &Index) -> Result<()> {
     let (mut followed, identity) = (stored(journal, index).await?, index.sink.identity());
     if followed.sink.replace(identity.clone()) != Some(identity) {
-        followed.owe("it was lost or replaced in its sink, or its mapping has changed");
+        followed.owe("it was lost, replaced or restored in its sink, or its mapping has changed");
     }
     let Some(Owed { reason, was_edited }) = followed.owed.take() else { return Ok(()) };
     let mut tasks = vec![Task::LOAD];

@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use rea_bus::Bus;
 use tokio::sync::watch;
+use tokio::time::Instant;
 
 use super::followed;
 use crate::build::Building;
 use crate::error::{Error, Result};
 use crate::index::Stage;
-use crate::sink::{Expectation, Field, Session, SinkError};
+use crate::sink::{Bookmark, Expectation, Field, Session, SinkError};
 
 /// How soon a sink that has failed is opened again.
 const OPEN_AGAIN: Duration = Duration::from_secs(1);
@@ -18,6 +19,18 @@ const OPEN_AGAIN: Duration = Duration::from_secs(1);
 const PROBE_EVERY: Duration = Duration::from_secs(2);
 /// How long an engine may take over its last commit. What is left is still in the log.
 const LAST_COMMIT: Duration = Duration::from_secs(1);
+/// Disturbances are in a row unless the index was left alone for this long between them.
+const CALM: Duration = Duration::from_secs(60);
+/// This many in a row block the index: two writers would answer each other's loads for ever.
+const DISTURBANCES_TO_BLOCK: u32 = 4;
+/// How long it then stays blocked before another load is tried.
+const BLOCKED_FOR: Duration = Duration::from_secs(600);
+
+/// The times in a row that something else has changed the index.
+struct Disturbances {
+    count: u32,
+    resumed: Instant,
+}
 
 pub(super) struct Writing {
     pub building: Arc<Building>,
@@ -48,26 +61,39 @@ impl Writing {
     /// What the sink had accepted may be lost with its session, and is all still in the log.
     async fn run_sessions(&self, bus: &Bus, ending: &watch::Sender<bool>) {
         let index = &self.building.index;
+        let mut disturbances = Disturbances { count: 0, resumed: Instant::now() };
         loop {
             let request = index.probes.latest_request();
             let opened = tokio::select! {
                 opened = self.open() => opened,
                 () = ended(ending) => return,
             };
-            let is_refused = self.note(opened.as_ref().err().cloned(), request);
-            if let Ok(session) = opened {
-                index.set_open(true);
-                tokio::select! {
-                    relayed = self.building.relay(bus, &session, || ended(ending)) => {
-                        if index.report(Stage::Commit, relayed).is_ok() {
-                            return;
+            let mut is_refused = false;
+            let end = match opened {
+                Ok(Ok(session)) => {
+                    self.note(None, request);
+                    index.set_open(true);
+                    tokio::select! {
+                        relayed = self.building.relay(bus, &session, || ended(ending)) => {
+                            if index.report(Stage::Commit, relayed).is_ok() {
+                                return;
+                            }
                         }
+                        () = self.probe_until_lost(&*session) => {}
                     }
-                    () = self.probe_until_lost(&*session) => {}
+                    index.set_open(false);
+                    session.probe().await.err().filter(SinkError::ends_session)
                 }
-                index.set_open(false);
-                if self.has_ended(&*session).await {
-                    continue;
+                Ok(Err(disturbed)) => Some(disturbed),
+                Err(error) => {
+                    is_refused = self.note(Some(error), request);
+                    None
+                }
+            };
+            if let Some(cause) = end {
+                tokio::select! {
+                    () = self.recover(cause, &mut disturbances) => continue,
+                    () = ended(ending) => return,
                 }
             }
             tokio::select! {
@@ -78,29 +104,58 @@ impl Writing {
         }
     }
 
-    /// A session, once any load that the index needs is in the log.
-    async fn open(&self) -> Result<Arc<dyn Session>> {
+    /// A session, once any load that the index needs is in the log; or how its copy was disturbed.
+    async fn open(&self) -> Result<Result<Arc<dyn Session>, SinkError>> {
         let Building { index, journal, .. } = &*self.building;
-        let known = followed::known_copy(journal, index).await?;
-        index.sink.expect(Expectation { fields: self.fields.clone(), known, force: self.force });
-        let session = index.sink.session().await.map_err(Error::from_opening)?;
+        index.sink.expect(Expectation {
+            fields: self.fields.clone(),
+            known: followed::known_copy(journal, index).await?,
+            bookmark: Bookmark::new(journal, index.name()),
+            force: self.force,
+        });
+        let session = match index.sink.session().await {
+            Err(disturbed @ SinkError::Disturbed(_)) => return Ok(Err(disturbed)),
+            opened => opened.map_err(Error::from_opening)?,
+        };
         followed::begin_owed_load(journal, index).await?;
-        Ok(session)
+        Ok(Ok(session))
     }
 
-    /// Whether the session has failed for good, and all that follows from that is in the log.
-    async fn has_ended(&self, session: &dyn Session) -> bool {
+    /// Returns when it is time for a new session. If it is cancelled, the bookmark has the next one
+    /// find the same disturbance.
+    async fn recover(&self, cause: SinkError, disturbances: &mut Disturbances) {
         let Building { index, journal, .. } = &*self.building;
-        let Some(cause) = session.probe().await.err().filter(SinkError::ends_session) else {
-            return false;
-        };
-        let is_disturbed = matches!(cause, SinkError::Disturbed(_));
-        let _ = index.report::<()>(Stage::Sink, Err(cause.into()));
-        while is_disturbed && let Err(error) = followed::note_disturbed(journal, index).await {
+        let _ = index.report::<()>(Stage::Sink, Err(cause.clone().into()));
+        if !matches!(cause, SinkError::Disturbed(_)) {
+            return;
+        }
+        while let Err(error) = followed::note_disturbed(journal, index).await {
             let _ = index.report::<()>(Stage::Sink, Err(error));
             tokio::time::sleep(OPEN_AGAIN).await;
         }
-        true
+        let earlier = if disturbances.resumed.elapsed() < CALM { disturbances.count } else { 0 };
+        let count = earlier + 1;
+        if count < DISTURBANCES_TO_BLOCK {
+            tokio::time::sleep(OPEN_AGAIN * earlier).await;
+        } else {
+            let problem = Error::Blocked(format!(
+                "{cause}. It was disturbed {count} times in a row, most likely by another rea of the \
+                 same `name`; stop that or any other writer, then restart this rea, which otherwise \
+                 tries again in {} minutes",
+                BLOCKED_FOR.as_secs() / 60
+            ));
+            let _ = tokio::time::timeout(BLOCKED_FOR, self.stay_blocked(problem)).await;
+        }
+        *disturbances = Disturbances { count, resumed: Instant::now() };
+    }
+
+    async fn stay_blocked(&self, problem: Error) {
+        let probes = &self.building.index.probes;
+        loop {
+            let request = probes.latest_request();
+            self.note(Some(problem.clone()), request);
+            probes.request_after(request).await;
+        }
     }
 
     async fn probe_until_lost(&self, session: &dyn Session) {

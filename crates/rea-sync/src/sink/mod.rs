@@ -12,7 +12,7 @@ use async_trait::async_trait;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-pub(crate) use engine::Field;
+pub(crate) use engine::{Bookmark, Field};
 
 /// The new state of one document.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -38,6 +38,7 @@ pub struct Expectation {
     /// The identity of the copy that the log has followed. An engine's is the copy's own name, a
     /// space, and whatever it needs to remember of the mapping.
     pub(crate) known: Option<String>,
+    pub(crate) bookmark: Bookmark,
     pub(crate) force: bool,
 }
 
@@ -68,7 +69,8 @@ pub trait Sink: Send + Sync {
     /// Says what later sessions are for. A sink that takes any document has no use for it.
     fn expect(&self, _: Expectation) {}
 
-    /// The current session; or a new one, if that has failed.
+    /// The current session; or a new one, if that has failed. An engine's is replaced only after
+    /// another call to `expect`, so whoever makes those decides when writing goes on.
     async fn session(&self) -> Result<Arc<dyn Session>, SinkError>;
 
     /// Names this copy of the index. It changes when the index was lost and made anew, which is how
@@ -180,7 +182,8 @@ pub enum SinkError {
     /// next one tells whether that is really gone: an engine that is starting may know no index.
     #[error("{0}")]
     Lost(String),
-    /// The session has failed for good, as something else has written to its copy. Load that again.
+    /// The session has failed for good, as something else has written to its copy, or taken it back.
+    /// No new one opens until the bookmark is forgotten, which calls for a load.
     #[error("{0}")]
     Disturbed(String),
     /// Some writes must be made again later. The others were accepted or rejected.

@@ -14,6 +14,14 @@ fn a_wrong_setting_is_named_with_its_line_and_without_its_secret() {
     site.write("ca.pem", "");
     site.write("list.json", "[]");
     site.write("bare.json", r#"{"properties": {}}"#);
+    for (file, mappings) in [
+        ("routed.json", json!({ "_routing": { "required": true } })),
+        ("off.json", json!({ "_source": { "enabled": "false" } })),
+        ("some.json", json!({ "_source": { "includes": ["title"] } })),
+        ("most.json", json!({ "_source": { "excludes": ["title"] } })),
+    ] {
+        site.write(file, json!({ "mappings": mappings }).to_string());
+    }
     let (kind, url, used) = ("kind = 'opensearch'", "url = 'http://127.0.0.1:1'", "sink = 's'");
     let mapped = |file| format!("{used}\nmapping = '{file}'");
     for (sink, index, words) in [
@@ -39,6 +47,10 @@ fn a_wrong_setting_is_named_with_its_line_and_without_its_secret() {
         ([kind, url, ""], &mapped("none.json"), ["rea.toml:11:", "cannot be read"]),
         ([kind, url, ""], &mapped("list.json"), ["rea.toml:11:", "not a JSON object"]),
         ([kind, url, ""], &mapped("bare.json"), ["rea.toml:11:", "\"mappings\""]),
+        ([kind, url, ""], &mapped("routed.json"), ["rea.toml:11:", "`_routing.required`"]),
+        ([kind, url, ""], &mapped("off.json"), ["rea.toml:11:", "turns `_source` off"]),
+        ([kind, url, ""], &mapped("some.json"), ["rea.toml:11:", "`_source.includes`"]),
+        ([kind, url, ""], &mapped("most.json"), ["rea.toml:11:", "`_source.excludes`"]),
     ] {
         site.configure(&format!(
             "[sink.s]\n{}\n[index.main]\ntable = 'album'\n{index}",
@@ -132,4 +144,18 @@ fn a_key_with_the_documented_actions_is_enough(server: &Server) {
             (&json!("First"), "2".into())
         );
     });
+}
+
+on_each!(shared a_wrong_scheme_or_kind_is_named: opensearch, opensearch2, meilisearch);
+fn a_wrong_scheme_or_kind_is_named(server: &Server) {
+    let setup = Setup::new(server, MUSIC, ALBUMS);
+    let (sink, index) = (setup.engine.sink(), setup.engine.place(ALBUMS));
+    setup.configure(&(sink.replace("http://", "https://") + &index));
+    setup.refuses(&["check"], 1, &["begin `url` with http://"]);
+
+    let other = if setup.engine.is_meilisearch { "opensearch" } else { "meilisearch" };
+    setup.configure(&format!("[sink.engine]\nkind = '{other}'\nurl = '{}'\n{index}", server.url));
+    for command in [&["check"][..], &["run", "--once"]] {
+        setup.refuses(command, 1, &["`kind`"]);
+    }
 }

@@ -6,11 +6,9 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 
-use super::Setup;
 use super::gateway::{Reply, Request};
+use super::{Setup, TITLES};
 use crate::support::*;
-
-const TITLES: &str = "[index.main]\ntable = 'album'\nfields = ['title']";
 
 fn has_error(setup: &Setup, words: &str) -> bool {
     let status = setup.status();

@@ -5,8 +5,10 @@ mod documents;
 mod engine;
 mod faults;
 mod gateway;
+mod mappings;
 mod ownership;
 mod parked;
+mod restores;
 mod search;
 
 use std::ops::Deref;
@@ -16,6 +18,8 @@ use serde_json::Value;
 use crate::support::{Server, Site};
 pub use engine::Engine;
 use gateway::Gateway;
+
+const TITLES: &str = "[index.main]\ntable = 'album'\nfields = ['title']";
 
 /// A SQLite database whose index `main` is in an engine, under the test's own name.
 struct Setup {

@@ -38,8 +38,9 @@ impl Batches {
                         match failure {
                             Failure::Rejected(reason) => reject(&sending[place], reason),
                             Failure::Passing(error) => {
-                                unwritten.push(sending[place].id.clone());
-                                trouble = Some(error);
+                                let id = &sending[place].id;
+                                unwritten.push(id.clone());
+                                trouble.get_or_insert_with(|| format!("document {id:?}: {error}"));
                             }
                         }
                     }
@@ -58,14 +59,14 @@ impl Batches {
                 (Err(error), _) if error.ends_session() => return Err(error),
                 (Err(error), _) => {
                     waiting.push(sending);
-                    trouble = Some(error);
+                    trouble = Some(error.to_string());
                 }
             }
             self.adapt(bytes, trouble.is_none());
         }
         let Some(cause) = trouble else { return Ok(rejected) };
         unwritten.extend(waiting.into_iter().flatten().map(|write| write.id.clone()));
-        Err(SinkError::Partial { cause: cause.to_string(), unwritten, rejected })
+        Err(SinkError::Partial { cause, unwritten, rejected })
     }
 
     /// As many as fit, and at least one if there is one; with their size.

@@ -114,6 +114,8 @@ impl Client {
             "it did not answer in time; check the engine's load, and the network".into()
         } else if cause.contains("certificate") {
             format!("{cause}; check the host in `url`, and name its authority in `ca_file`")
+        } else if ["corrupt message", "handshake eof"].iter().any(|words| cause.contains(words)) {
+            format!("it does not answer in TLS ({cause}); if it has none, begin `url` with http://")
         } else {
             format!("it cannot be reached ({cause}); check that the engine runs, and `url`")
         })
@@ -134,6 +136,10 @@ impl Client {
 
     pub fn not_built(&self, index: &str) -> SinkError {
         self.unavailable(format!("index `{index}` has not been built yet; start `rea run`"))
+    }
+
+    pub fn disturbed(&self, message: impl AsRef<str>) -> SinkError {
+        SinkError::Disturbed(self.about(message))
     }
 
     pub fn lost(&self, index: &str) -> SinkError {
@@ -166,6 +172,8 @@ impl Client {
     pub fn failure(&self, status: StatusCode, Fault { code, reason }: &Fault) -> SinkError {
         let said = if reason.is_empty() { String::new() } else { format!(" ({reason})") };
         let said = format!("it answered {status}{said}");
+        let is_unknown_call =
+            status != StatusCode::BAD_REQUEST || reason.starts_with("no handler found");
         match status.as_u16() {
             _ if code == "cluster_block_exception" => {
                 self.unavailable(format!("{said}; lift the block, which a full disk may have set"))
@@ -176,7 +184,9 @@ impl Client {
             300..=399 => {
                 self.refused(format!("{said}, and rea follows no redirect; correct `url`"))
             }
-            404 | 405 if code.is_empty() => self.refused(format!("{said}; check `url` and `kind`")),
+            400 | 404 | 405 if code.is_empty() && is_unknown_call => {
+                self.refused(format!("{said}; check `url` and `kind`"))
+            }
             429 => self.unavailable(format!("{said}; it is overloaded")),
             _ => self.unavailable(format!("{said}; see the engine's log")),
         }
@@ -222,6 +232,11 @@ impl Answer<'_> {
     /// Whether the engine itself, rather than a proxy, says that there is no such index.
     pub fn lacks_index(&self) -> bool {
         self.status == StatusCode::NOT_FOUND && self.fault().code.starts_with("index_not_found")
+    }
+
+    /// Whether the engine itself, rather than a proxy, answers a listing with nothing.
+    pub fn finds_nothing(&self) -> bool {
+        self.status == StatusCode::NOT_FOUND && self.body.trim_ascii() == b"{}"
     }
 
     /// For a request that was made to fail: an error unless that happened after its rights were checked.

@@ -2,6 +2,7 @@
 //! and the size of requests. An engine adds its own calls, as an [`Engine`] and a [`Writer`].
 
 mod batches;
+mod bookmark;
 mod client;
 pub(super) mod envelope;
 mod fields;
@@ -18,6 +19,7 @@ use super::opensearch::OpenSearch;
 use super::{Expectation, IndexReader, SinkError, Write};
 use crate::config::{Config, EngineKind, IndexConfig, Location, Placement};
 use crate::error::Error;
+pub(crate) use bookmark::Bookmark;
 pub(super) use client::{Answer, Client, Fault};
 pub(crate) use fields::Field;
 pub(crate) use session::EngineSink;

@@ -1,6 +1,6 @@
 //! An engine as a sink. A session lasts as long as one copy of the index does, through any outage.
 
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -20,6 +20,8 @@ pub(crate) struct EngineSink {
     engine: Arc<dyn Engine>,
     expectation: watch::Sender<Expectation>,
     identity: watch::Sender<String>,
+    /// Whether no session has been handed out since the last expectation.
+    is_expected: AtomicBool,
     current: Mutex<Option<Arc<EngineSession>>>,
 }
 
@@ -40,8 +42,8 @@ struct Refreshed {
 
 impl EngineSink {
     pub fn new(engine: Arc<dyn Engine>) -> Self {
-        let (expectation, identity, current) = Default::default();
-        Self { engine, expectation, identity, current }
+        let (expectation, identity, is_expected, current) = Default::default();
+        Self { engine, expectation, identity, is_expected, current }
     }
 }
 
@@ -49,16 +51,21 @@ impl EngineSink {
 impl Sink for EngineSink {
     fn expect(&self, expectation: Expectation) {
         self.expectation.send_replace(expectation);
+        self.is_expected.store(true, SeqCst);
     }
 
     async fn session(&self) -> Result<Arc<dyn Session>> {
         let mut current = self.current.lock().await;
         let expectation = self.expectation.borrow().clone();
-        if let Some(session) = &*current
-            && session.lost.get().is_none()
-            && session.opened_for.fields == expectation.fields
-        {
-            return Ok(session.clone());
+        if let Some(session) = &*current {
+            match session.lost.get() {
+                Some(lost) if !self.is_expected.load(SeqCst) => return Err(lost.clone()),
+                None if session.opened_for.fields == expectation.fields => {
+                    self.is_expected.store(false, SeqCst);
+                    return Ok(session.clone());
+                }
+                _ => {}
+            }
         }
         let writer = self.engine.open(&expectation).await?;
         self.identity.send_replace(writer.identity());
@@ -71,6 +78,7 @@ impl Sink for EngineSink {
             refreshed: Mutex::new(Refreshed { written: 0, rests_until: Instant::now() }),
         });
         *current = Some(session.clone());
+        self.is_expected.store(false, SeqCst);
         Ok(session)
     }
 

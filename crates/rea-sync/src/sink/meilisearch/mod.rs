@@ -100,14 +100,16 @@ impl Engine for Meilisearch {
             },
         };
         // What a killed process sent must count when the index is compared with its tables.
-        let newest = tasks::newest_writes(index).await?.first().copied();
+        let newest = tasks::newest_writes(index).await?.first().map(|task| task.uid);
         if let Some(task) = newest {
             tasks::follow(&index.client, task).await?;
         }
         let settings = Settings::new(&expectation.fields, self.own_settings.as_ref());
         settings.apply(index, expectation.applied_to(&found.created_at)).await?;
         let identity = format!("{} {}", found.created_at, settings.summary());
-        Ok(Box::new(writer::TaskWriter::new(index.clone(), found, identity, newest)))
+        let bookmark = expectation.bookmark.clone();
+        let writer = writer::TaskWriter::open(index.clone(), found, identity, bookmark, newest);
+        Ok(Box::new(writer.await?))
     }
 
     async fn check(&self, fields: &[Field]) -> Result<Vec<String>> {

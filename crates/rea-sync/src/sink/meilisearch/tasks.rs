@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Index;
@@ -14,12 +14,30 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 const PAUSES_PER_WAIT: u32 = 16;
 
 #[derive(Deserialize)]
-struct Task {
+pub(super) struct Task {
     #[serde(alias = "taskUid")]
-    uid: u64,
+    pub uid: u64,
     status: String,
     #[serde(default)]
     error: Value,
+    #[serde(default)]
+    details: Value,
+}
+
+/// What a request asks for, as far as its task shows that.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Shape {
+    Adds(usize),
+    Deletes(usize),
+}
+
+impl Task {
+    pub fn has(&self, shape: Shape) -> bool {
+        match shape {
+            Shape::Adds(count) => self.details["receivedDocuments"] == count,
+            Shape::Deletes(count) => self.details["providedIds"] == count,
+        }
+    }
 }
 
 /// The task that a request became.
@@ -49,7 +67,7 @@ pub(super) async fn follow(client: &Client, uid: u64) -> Result<Option<Fault>> {
 }
 
 /// The last few tasks that write the index's documents, newest first.
-pub(super) async fn newest_writes(Index { client, name }: &Index) -> Result<Vec<u64>> {
+pub(super) async fn newest_writes(Index { client, name }: &Index) -> Result<Vec<Task>> {
     #[derive(Deserialize)]
     struct Tasks {
         results: Vec<Task>,
@@ -57,5 +75,5 @@ pub(super) async fn newest_writes(Index { client, name }: &Index) -> Result<Vec<
     let path =
         format!("tasks?indexUids={name}&types=documentAdditionOrUpdate,documentDeletion&limit=3");
     let Tasks { results } = client.get(&path).await?.read()?;
-    Ok(results.iter().map(|task| task.uid).collect())
+    Ok(results)
 }

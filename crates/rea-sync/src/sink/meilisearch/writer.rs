@@ -2,16 +2,21 @@
 //!
 //! Meilisearch has no versions: tasks apply in the order in which they arrive. So a request that
 //! arrives late cannot be kept out. It shows as a task that this writer did not make, and the index
-//! is then loaded again.
+//! is then loaded again. So it is if the engine lacks a task that it had, as after a restore.
+//!
+//! The account of tasks is in the bookmark before each request, and before writes count as durable.
+//! So the next process knows which tasks there must be, and the one more that there may be.
 
 use async_trait::async_trait;
 use reqwest::{Method, StatusCode};
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::sync::Mutex;
 
+use super::tasks::{Shape, Task};
 use super::{Description, Index, keys, tasks};
-use crate::sink::engine::{Fault, Result, Sent, Writer, envelope};
-use crate::sink::{SinkError, Write};
+use crate::sink::Write;
+use crate::sink::engine::{Bookmark, Fault, Result, Sent, Writer, envelope};
 
 /// A task has a large fixed cost.
 const PREFERRED_BYTES: usize = 4 << 20;
@@ -20,30 +25,37 @@ pub(super) struct TaskWriter {
     index: Index,
     copy: Description,
     identity: String,
+    bookmark: Bookmark,
     /// Held until a task has ended. The engine would merge two that wait, and fail both for one's fault.
     turn: Mutex<()>,
     /// Held until a request is answered, so that its task is never taken for a stranger's.
     account: Mutex<Account>,
 }
 
+#[derive(Serialize, Deserialize)]
 struct Account {
     /// Tasks up to this one are accounted for.
     through: Option<u64>,
     /// The one task that was made since.
     own: Option<u64>,
-    /// Whether a request got no answer. Its task is harmless if it comes before the next write.
-    is_in_doubt: bool,
+    /// A request that got no answer. Its task is harmless if it comes before the next write.
+    in_doubt: Option<Shape>,
 }
 
 impl TaskWriter {
-    pub fn new(
+    /// Without a bookmark a load is owed, so tasks up to `newest_task` do not matter.
+    pub async fn open(
         index: Index,
         copy: Description,
         identity: String,
+        bookmark: Bookmark,
         newest_task: Option<u64>,
-    ) -> Self {
-        let account = Account { through: newest_task, own: None, is_in_doubt: false };
-        Self { index, copy, identity, turn: Mutex::new(()), account: Mutex::new(account) }
+    ) -> Result<Self> {
+        let fresh = Account { through: newest_task, own: None, in_doubt: None };
+        let account = Mutex::new(bookmark.read(&copy.created_at).await?.unwrap_or(fresh));
+        let writer = Self { index, copy, identity, bookmark, turn: Mutex::new(()), account };
+        writer.probe().await?;
+        Ok(writer)
     }
 
     /// Fails unless the index is the same one, and holds only what this writer knows of.
@@ -54,21 +66,32 @@ impl TaskWriter {
         if found.as_ref() != Some(&self.copy) {
             return Err(client.lost(name));
         }
-        let is_unknown = |uid: &&u64| Some(**uid) > account.through && Some(**uid) != account.own;
-        for &uid in newest.iter().filter(is_unknown) {
-            if Some(uid) < account.own || !std::mem::take(&mut account.is_in_doubt) {
-                return Err(SinkError::Disturbed(client.about(format!(
-                    "task {uid} wrote to `{name}`, and was either a late request or not rea's"
-                ))));
+        let (last, known) = (newest.first().map(|task| task.uid), account.through.max(account.own));
+        if let Some(uid) = known.filter(|_| last < known) {
+            return Err(client.disturbed(format!(
+                "task {uid}, which wrote to `{name}`, is gone: the engine was restored from a backup, \
+                 or its tasks were deleted"
+            )));
+        }
+        let is_unknown =
+            |task: &&Task| Some(task.uid) > account.through && Some(task.uid) != account.own;
+        let mut in_doubt = account.in_doubt;
+        for task in newest.iter().filter(is_unknown) {
+            if Some(task.uid) < account.own || !in_doubt.take().is_some_and(|it| task.has(it)) {
+                return Err(client.disturbed(format!(
+                    "task {} wrote to `{name}`, and was either a late request or not rea's",
+                    task.uid
+                )));
             }
         }
-        account.through = account.through.max(newest.first().copied());
+        (account.through, account.in_doubt) = (last, in_doubt);
         account.own = None;
         Ok(())
     }
 
     async fn run_task(
         &self,
+        shape: Shape,
         path: &str,
         content_type: &'static str,
         body: Vec<u8>,
@@ -77,15 +100,16 @@ impl TaskWriter {
         let mut account = self.account.lock().await;
         // Adding documents would create the index, were it gone.
         self.audit(&mut account).await?;
-        account.is_in_doubt = true;
+        account.in_doubt = Some(shape);
+        self.bookmark.keep(&self.copy.created_at, &*account).await?;
         let answer = client.send(Method::POST, &self.index.path(path), content_type, body).await?;
-        account.is_in_doubt = !answer.status.is_client_error();
+        account.in_doubt.take_if(|_| answer.status.is_client_error());
         let fault = match answer.status {
             StatusCode::PAYLOAD_TOO_LARGE => return Ok(Sent::TooLarge),
             StatusCode::BAD_REQUEST if is_a_documents(&answer.fault()) => Some(answer.fault()),
             _ => {
                 let uid = tasks::uid(&answer)?;
-                (account.own, account.is_in_doubt) = (Some(uid), false);
+                (account.own, account.in_doubt) = (Some(uid), None);
                 drop(account);
                 tasks::follow(client, uid).await?
             }
@@ -128,11 +152,13 @@ impl Writer for TaskWriter {
         if !documents.is_empty() {
             // With the key named, an index that is deleted just now comes back as ours, to be set up.
             let path = format!("/documents?primaryKey={primary_key}");
-            sent = self.run_task(&path, "application/x-ndjson", documents).await?;
+            let shape = Shape::Adds(writes.len() - deleted.len());
+            sent = self.run_task(shape, &path, "application/x-ndjson", documents).await?;
         }
         if !deleted.is_empty() && matches!(sent, Sent::Judged(_)) {
-            let body = json!(deleted).to_string().into();
-            sent = self.run_task("/documents/delete-batch", "application/json", body).await?;
+            let (shape, body) = (Shape::Deletes(deleted.len()), json!(deleted).to_string().into());
+            sent =
+                self.run_task(shape, "/documents/delete-batch", "application/json", body).await?;
         }
         Ok(sent)
     }
@@ -143,7 +169,9 @@ impl Writer for TaskWriter {
     }
 
     async fn probe(&self) -> Result<()> {
-        self.audit(&mut *self.account.lock().await).await
+        let mut account = self.account.lock().await;
+        self.audit(&mut account).await?;
+        self.bookmark.keep(&self.copy.created_at, &*account).await
     }
 
     fn preferred_bytes(&self) -> usize {

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use super::generation::Generation;
-use crate::sink::engine::{Client, Result};
+use crate::sink::engine::{Bookmark, Client, Result};
 
 /// A version is its epoch, and then this many bits that count requests.
 const COUNTER_BITS: u32 = 30;
@@ -31,6 +31,17 @@ fn write_aliases(generation: &Generation) -> impl Iterator<Item = (&String, u64)
     generation.aliases.keys().filter_map(|alias| {
         Some((alias, alias.strip_prefix(&generation.name)?.strip_prefix("_W")?.parse().ok()?))
     })
+}
+
+/// Epochs only rise, so an index that lacks one that it had has been taken back.
+fn require_reached(client: &Client, generation: &Generation, epoch: u64) -> Result<()> {
+    if write_aliases(generation).map(|(_, epoch)| epoch).max().unwrap_or(0) < epoch {
+        return Err(client.disturbed(format!(
+            "the alias `{}` is gone: the engine was restored from a backup, or the alias was removed",
+            alias(&generation.name, epoch)
+        )));
+    }
+    Ok(())
 }
 
 /// The highest epoch that this process has used or asked for, or 0.
@@ -63,7 +74,10 @@ impl Epochs {
 
 pub(super) struct Lease {
     generation: String,
-    uuid: String,
+    copy: String,
+    bookmark: Bookmark,
+    /// The last epoch that the engine has acknowledged.
+    begun: AtomicU64,
     readers_alias: String,
     epochs: Arc<Epochs>,
     /// The last version given out.
@@ -86,17 +100,28 @@ impl Lease {
         generation: &Generation,
         readers_alias: &str,
         epochs: Arc<Epochs>,
+        bookmark: Bookmark,
     ) -> Result<Self> {
+        let copy = generation.copy();
+        require_reached(client, generation, bookmark.read(&copy).await?.unwrap_or(0))?;
         let lease = Self {
             generation: generation.name.clone(),
-            uuid: generation.uuid().into(),
+            copy,
+            bookmark,
+            begun: AtomicU64::new(0),
             readers_alias: readers_alias.into(),
             epochs,
             version: Mutex::new(0),
             ended: AtomicU64::new(0),
         };
         *lease.version.lock().await = lease.begin_epoch(client, generation).await?;
+        lease.remember().await?;
         Ok(lease)
+    }
+
+    /// Puts the epoch in the bookmark. Turns do not, so that no write waits for the log.
+    pub async fn remember(&self) -> Result<()> {
+        self.bookmark.keep(&self.copy, &self.begun.load(SeqCst)).await
     }
 
     /// Returns its first version.
@@ -115,19 +140,23 @@ impl Lease {
                 client.unavailable("not all of its nodes answer; check the cluster's health")
             );
         }
+        self.begun.store(epoch, SeqCst);
         Ok(epoch << COUNTER_BITS)
     }
 
     /// The generation as it is now, if it is still the same one, and still this process's.
     pub async fn verify(&self, client: &Client) -> Result<Generation> {
+        // Read first, as an epoch may begin while the answer is on its way.
+        let begun = self.begun.load(SeqCst);
         let found = Generation::all_behind(client, &self.generation).await?.pop();
-        let found = found.filter(|found| found.uuid() == self.uuid);
+        let found = found.filter(|found| found.copy() == self.copy);
         let found = found.ok_or_else(|| client.lost(&self.generation))?;
         self.epochs.require_latest(client, &found)?;
         // Whoever took the alias away may have given the name to another index, which must be looked at.
         if !found.aliases.contains_key(&self.readers_alias) {
             return Err(client.lost(&self.readers_alias));
         }
+        require_reached(client, &found, begun)?;
         Ok(found)
     }
 

@@ -1,5 +1,7 @@
 //! The settings and mappings that an index should have, and reading back those that it has.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Map, Value, json};
 
 use super::generation::FORMAT;
@@ -30,6 +32,7 @@ const METADATA_FIELDS: [&str; 15] = [
     "_tsid",
     "_version",
 ];
+const DEFAULT_ANALYZER: &str = "index.analysis.analyzer.default";
 const DEFAULT_FIELD_LIMIT: usize = 1_000;
 const DEFAULT_DEPTH_LIMIT: usize = 20;
 /// The most letters that always fit a Lucene term.
@@ -65,6 +68,12 @@ impl Mapping {
         let mut whole = own.map_or_else(|| derived(fields), |own| own.clone().into());
         let (mut settings, mut mappings) = (Map::new(), whole["mappings"].take());
         flatten("", &whole["settings"], &mut settings);
+        // An open index cannot change its analyzers, so a file that is added later must keep this one.
+        if !settings.keys().any(|key| key.starts_with(&format!("{DEFAULT_ANALYZER}."))) {
+            let folding =
+                json!({ "tokenizer": "standard", "filter": ["lowercase", "asciifolding"] });
+            flatten("", &json!({ DEFAULT_ANALYZER: folding }), &mut settings);
+        }
 
         let notes = &mut mappings["properties"][RESERVED_FIELD];
         *notes = json!({ "properties": { "id": { "type": "keyword" } } });
@@ -105,10 +114,7 @@ fn derived(fields: &[Field]) -> Value {
             of_kind(field.kind);
     }
     // rea refreshes whenever it has written.
-    let mut settings = json!({
-        "refresh_interval": "30s",
-        "analysis.analyzer.default": { "tokenizer": "standard", "filter": ["lowercase", "asciifolding"] },
-    });
+    let mut settings = json!({ "refresh_interval": "30s" });
     // Each object on a path counts as a field, and again under `_rea.text`.
     let depths = || fields.iter().map(|field| field.dotted().split('.').count() + 2);
     let (count, depth) = (2 * depths().sum::<usize>(), depths().max().unwrap_or(0));
@@ -140,8 +146,12 @@ fn of_kind(kind: ColumnKind) -> Value {
     }
 }
 
+/// The engine takes `"false"` for `false`, and `"2"` for `2`.
+fn text(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), String::from)
+}
+
 fn flatten(path: &str, value: &Value, flat: &mut Map<String, Value>) {
-    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
     let value = match value {
         Value::Null => return,
         Value::Object(inner) => {
@@ -151,6 +161,53 @@ fn flatten(path: &str, value: &Value, flat: &mut Map<String, Value>) {
         other => text(other).into(),
     };
     flat.insert(format!("index.{}", path.strip_prefix(".index.").unwrap_or(&path[1..])), value);
+}
+
+/// Why an index with the `live` mappings cannot take the `wanted` ones, if a field says so.
+pub(super) fn conflict(live: &Value, wanted: &Value) -> Option<String> {
+    // Each with its default, and whether leaving it out asks for that rather than for no change.
+    let fixed = [
+        ("type", "object", true),
+        ("analyzer", "default", true),
+        ("index", "true", true),
+        ("enabled", "true", false),
+    ];
+    let live = definitions(live);
+    definitions(wanted).into_iter().find_map(|(path, wanted)| {
+        let live = live.get(&path)?;
+        fixed.iter().find_map(|&(key, default, is_implied)| {
+            let old = live.get(key).map_or(default.into(), text);
+            let new = wanted.get(key).map(text).or(is_implied.then(|| default.into()))?;
+            (old != new).then(|| format!("`{key}` of `{path}` is `{old}`, and would be `{new}`"))
+        })
+    })
+}
+
+/// Every field and object, by its path.
+fn definitions(mappings: &Value) -> BTreeMap<String, &Value> {
+    let mut found = BTreeMap::new();
+    for_each_field(mappings, |path, field, _| {
+        found.insert(path, field);
+    });
+    found
+}
+
+/// `visit` also gets the innermost field of type `nested` that each is in.
+fn for_each_field<'a>(
+    mappings: &'a Value,
+    mut visit: impl FnMut(String, &'a Value, Option<String>),
+) {
+    let mut objects = vec![(String::new(), mappings, None)];
+    while let Some((prefix, object, nested_in)) = objects.pop() {
+        let inner = ["properties", "fields"].map(|key| object[key].as_object());
+        for (name, field) in inner.into_iter().flatten().flatten() {
+            let path = format!("{prefix}{name}");
+            let nested_in =
+                if field["type"] == "nested" { Some(path.clone()) } else { nested_in.clone() };
+            objects.push((format!("{path}."), field, nested_in.clone()));
+            visit(path, field, nested_in);
+        }
+    }
 }
 
 /// A field that can be searched.
@@ -164,19 +221,13 @@ pub(super) struct MappedField {
 }
 
 pub(super) fn mapped_fields(mappings: &Value) -> Vec<MappedField> {
-    let (mut found, mut objects) = (Vec::new(), vec![(String::new(), mappings, None)]);
-    while let Some((prefix, object, nested_in)) = objects.pop() {
-        let inner = ["properties", "fields"].map(|key| object[key].as_object());
-        for (name, field) in inner.into_iter().flatten().flatten() {
-            let (path, kind) =
-                (format!("{prefix}{name}"), field["type"].as_str().unwrap_or("object"));
-            let nested_in = if kind == "nested" { Some(path.clone()) } else { nested_in.clone() };
-            objects.push((format!("{path}."), field, nested_in.clone()));
-            if !matches!(kind, "object" | "nested") && field["index"] != false && path != ID_FIELD {
-                let name = path.strip_prefix(TEXT_PREFIX).unwrap_or(&path).into();
-                found.push(MappedField { name, path, kind: kind.into(), nested_in });
-            }
+    let mut found = Vec::new();
+    for_each_field(mappings, |path, field, nested_in| {
+        let kind = field["type"].as_str().unwrap_or("object");
+        if !matches!(kind, "object" | "nested") && field["index"] != false && path != ID_FIELD {
+            let name = path.strip_prefix(TEXT_PREFIX).unwrap_or(&path).into();
+            found.push(MappedField { name, path, kind: kind.into(), nested_in });
         }
-    }
+    });
     found
 }

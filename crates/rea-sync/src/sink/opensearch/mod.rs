@@ -3,9 +3,11 @@
 //! Readers use the alias `NAME`. Behind it is a generation, `name_rea1`, whose `_meta` says who
 //! owns it. Writes go through a second alias: see `lease`.
 
+mod blame;
 mod generation;
 mod lease;
 mod mapping;
+mod pipeline;
 mod query;
 mod reader;
 mod writer;
@@ -117,8 +119,9 @@ impl Engine for OpenSearch {
                 generation
             }
         };
-        let identity = format!("{} {}", generation.uuid(), mapping.digest);
-        let lease = Lease::take(&self.client, &generation, &self.name, self.epochs.clone()).await?;
+        let identity = format!("{} {}", generation.copy(), mapping.digest);
+        let (epochs, bookmark) = (self.epochs.clone(), expectation.bookmark.clone());
+        let lease = Lease::take(&self.client, &generation, &self.name, epochs, bookmark).await?;
         let writer = writer::BulkWriter::new(self.client.clone(), lease, identity, mapping.untyped);
         // What a killed process wrote must count when the index is compared with its tables.
         writer.refresh().await?;
@@ -136,7 +139,12 @@ impl Engine for OpenSearch {
         if answer.status == StatusCode::BAD_REQUEST {
             return Err(self.client.refused(mapping.unfit(&answer.fault().reason)));
         }
-        let Some((generation, owner)) = found else { return Ok(Vec::new()) };
+        let Some((generation, owner)) = found else {
+            pipeline::require_all(&self.client, &mapping.settings, false).await?;
+            return Ok(Vec::new());
+        };
+        generation.require_room_for(&self.client, &mapping)?;
+        pipeline::require_all(&self.client, &generation.settings_with(&mapping), false).await?;
         let changed = (!generation.has(&mapping)).then(|| {
             format!("its mapping has changed; `rea run` applies it if `{name}` allows that")
         });

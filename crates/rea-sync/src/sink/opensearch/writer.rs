@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use async_trait::async_trait;
 use reqwest::{Method, StatusCode};
@@ -9,7 +10,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::blame::Blame;
 use super::lease::Lease;
+use super::pipeline;
 use crate::sink::Write;
 use crate::sink::engine::{
     Answer, Client, Failure, Fault, Field, Result, Sent, Writer, digest, envelope,
@@ -32,6 +35,8 @@ pub(super) struct BulkWriter {
     lease: Lease,
     identity: String,
     untyped: Vec<Field>,
+    /// Whether the last document failed for want of an ingest pipeline.
+    missed_pipeline: AtomicBool,
 }
 
 #[derive(Serialize)]
@@ -61,7 +66,7 @@ struct Outcome {
 
 impl BulkWriter {
     pub fn new(client: Client, lease: Lease, identity: String, untyped: Vec<Field>) -> Self {
-        Self { client, lease, identity, untyped }
+        Self { client, lease, identity, untyped, missed_pipeline: AtomicBool::new(false) }
     }
 
     fn body(&self, writes: &[Write], version: u64) -> Vec<u8> {
@@ -89,7 +94,7 @@ impl BulkWriter {
         self.untyped.iter().filter_map(text).collect()
     }
 
-    fn judge(&self, status: StatusCode, fault: &Fault) -> Failure {
+    fn judge(&self, status: StatusCode, blame: Blame, fault: &Fault) -> Failure {
         let Fault { code, reason } = fault;
         // No version is sent twice, so a conflict is never with a write of ours that is newer.
         if status == StatusCode::CONFLICT {
@@ -105,31 +110,44 @@ impl BulkWriter {
                  let nothing but rea write to this index"
             )));
         }
-        let is_about_the_index = code.contains("index_")
-            || code == "validation_exception"
-            || ["no write index", "pipeline with id"].iter().any(|words| reason.contains(words));
-        if status == StatusCode::BAD_REQUEST && !is_about_the_index {
-            return Failure::Rejected(format!("{code}: {reason}"));
+        match blame {
+            Blame::Document | Blame::SomeDocument => Failure::Rejected(format!("{code}: {reason}")),
+            Blame::MissingPipeline | Blame::Engine => {
+                Failure::Passing(self.client.failure(status, fault))
+            }
         }
-        Failure::Passing(self.client.failure(status, fault))
+    }
+}
+
+/// The strings, numbers and booleans in `json`, but for keys. It goes by tokens, since a parser
+/// fails on numbers beyond a double and on deep nesting.
+fn collect_values(json: &str, found: &mut Vec<String>) {
+    let is_between = |letter: char| "{}[],:".contains(letter) || letter.is_ascii_whitespace();
+    let mut rest = json.trim_start_matches(is_between);
+    while !rest.is_empty() {
+        let (token, after) = rest.split_at(if rest.starts_with('"') {
+            let mut is_escaped = true;
+            let end = rest.bytes().position(|byte| {
+                let ends = byte == b'"' && !is_escaped;
+                is_escaped = byte == b'\\' && !is_escaped;
+                ends
+            });
+            end.map_or(rest.len(), |end| end + 1)
+        } else {
+            rest.find(is_between).unwrap_or(rest.len())
+        });
+        if token != "null" && !after.trim_start().starts_with(':') {
+            // What is no string, or has half of a surrogate pair, is taken as it is written.
+            let text = token.starts_with('"').then(|| serde_json::from_str(token).ok());
+            found.push(text.flatten().unwrap_or_else(|| token.into()));
+        }
+        rest = after.trim_start_matches(is_between);
     }
 }
 
 /// The strings, numbers and booleans at `path` and below it.
 fn collect_text(json: &str, path: &[String], found: &mut Vec<String>) {
-    let Some((name, rest)) = path.split_first() else {
-        let mut values = Vec::from_iter(serde_json::from_str(json).ok());
-        while let Some(value) = values.pop() {
-            match value {
-                Value::Null => {}
-                Value::String(text) => found.push(text),
-                Value::Array(items) => values.extend(items),
-                Value::Object(fields) => values.extend(fields.into_values()),
-                other => found.push(other.to_string()),
-            }
-        }
-        return;
-    };
+    let Some((name, rest)) = path.split_first() else { return collect_values(json, found) };
     if let Ok(items) = serde_json::from_str::<Vec<&RawValue>>(json) {
         items.iter().for_each(|item| collect_text(item.get(), path, found));
     } else if let Ok(fields) = serde_json::from_str::<BTreeMap<String, &RawValue>>(json)
@@ -181,6 +199,7 @@ impl Writer for BulkWriter {
             return Err(answer.strange());
         }
         let (mut failures, mut is_settled) = (Vec::new(), true);
+        let (mut spoiled, mut missed_pipeline) = (None, false);
         for (place, Item { outcome: Outcome { status, error } }) in items.into_iter().enumerate() {
             let is_done =
                 (200..300).contains(&status) || (status == 404 && writes[place].json.is_none());
@@ -188,15 +207,25 @@ impl Writer for BulkWriter {
                 continue;
             }
             let status = StatusCode::from_u16(status).map_err(|_| answer.strange())?;
-            let failure = self.judge(status, &self.client.fault(&error.unwrap_or_default()));
-            is_settled &=
-                matches!(failure, Failure::Rejected(_)) || matches!(status.as_u16(), 403 | 429);
-            failures.push((place, failure));
+            let error = error.unwrap_or_default();
+            let blame = Blame::of(status, &error);
+            let failure = self.judge(status, blame, &self.client.fault(&error));
+            missed_pipeline |= blame == Blame::MissingPipeline;
+            is_settled &= matches!(failure, Failure::Rejected(_))
+                || blame == Blame::MissingPipeline
+                || matches!(status.as_u16(), 403 | 429);
+            match failure {
+                Failure::Rejected(reason) if blame == Blame::SomeDocument => spoiled = Some(reason),
+                failure => failures.push((place, failure)),
+            }
         }
         if is_settled {
             turn.settled();
         }
-        Ok(Sent::Judged(failures))
+        if writes.iter().any(|write| write.json.is_some()) {
+            self.missed_pipeline.store(missed_pipeline, Relaxed);
+        }
+        Ok(spoiled.map_or(Sent::Judged(failures), Sent::Spoiled))
     }
 
     async fn refresh(&self) -> Result<()> {
@@ -212,7 +241,10 @@ impl Writer for BulkWriter {
     }
 
     async fn probe(&self) -> Result<()> {
-        self.lease.verify(&self.client).await.map(drop)
+        let found = self.lease.verify(&self.client).await?;
+        self.lease.remember().await?;
+        let was_missed = self.missed_pipeline.load(Relaxed);
+        pipeline::require_all(&self.client, &found.settings, was_missed).await
     }
 
     fn preferred_bytes(&self) -> usize {
