@@ -50,9 +50,12 @@ impl Store {
         if found > FORMAT {
             return Err(LogError::NewerFormat { path: path.into(), found });
         }
-        // FULL, because a source forgets its changes once they are here.
+        // FULL, because a source forgets its changes once they are here. An entry is written once and
+        // read once, so a small cache does.
         connection
-            .execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
+            .execute_batch(
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -512",
+            )
             .map_err(failed)?;
         if found == 0 {
             let create = format!("BEGIN; {SCHEMA} PRAGMA user_version = {FORMAT}; COMMIT");

@@ -15,6 +15,9 @@ use crate::error::{Error, Result};
 /// postcard's encoding. Raise it, with a migration here, when one of them changes.
 const FORMAT: u32 = 1;
 
+/// A relay takes a record only once it has room for all of it.
+pub(crate) const IDS_PER_RECORD: usize = 1_024;
+
 /// By source: its `Position`.
 pub(crate) const POSITIONS: &str = "positions";
 /// By index: what it was last built from.
@@ -86,7 +89,7 @@ pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
 }
 
 pub(crate) fn append_ids(commit: &mut Commit, topic: &str, origin: u64, ids: &[String]) {
-    if !ids.is_empty() {
+    for ids in ids.chunks(IDS_PER_RECORD) {
         commit.append(topic, Record { origin, items: ids.len() as u64, body: encode(&ids) });
     }
 }

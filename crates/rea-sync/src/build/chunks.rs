@@ -24,20 +24,24 @@ pub(crate) trait ChunkReader: Send + Sync {
 pub(crate) struct Chunked<R> {
     reader: R,
     chunk: AtomicUsize,
-    max_chunk: usize,
+    is_indexed: bool,
 }
 
 impl<R> Chunked<R> {
     pub fn new(reader: R, is_indexed: bool) -> Self {
-        let max_chunk = if is_indexed { MAX_CHUNK } else { MAX_UNINDEXED_CHUNK };
-        Self { reader, chunk: AtomicUsize::new(FIRST_CHUNK), max_chunk }
+        Self { reader, chunk: AtomicUsize::new(FIRST_CHUNK), is_indexed }
     }
 }
 
 #[async_trait]
 impl<R: ChunkReader> Builder for Chunked<R> {
+    fn is_indexed(&self) -> bool {
+        self.is_indexed
+    }
+
     /// A database does not say which row made a query fail, so the chunk is halved until it is alone.
     async fn build(&self, ids: &[String]) -> Result<Built> {
+        let max_chunk = if self.is_indexed { MAX_CHUNK } else { MAX_UNINDEXED_CHUNK };
         let mut chunk = self.chunk.load(Relaxed);
         loop {
             let ids = &ids[..chunk.min(ids.len())];
@@ -46,7 +50,7 @@ impl<R: ChunkReader> Builder for Chunked<R> {
                     let sizes = writes.iter().filter_map(|write| write.json.as_ref());
                     let bytes: usize = sizes.map(String::len).sum();
                     let fitting = CHUNK_BYTES * ids.len() / bytes.max(1);
-                    self.chunk.store(fitting.min(2 * chunk).clamp(1, self.max_chunk), Relaxed);
+                    self.chunk.store(fitting.min(2 * chunk).clamp(1, max_chunk), Relaxed);
                     return Ok(Built { writes, failed: Vec::new() });
                 }
                 (Err(reason), [id]) => {

@@ -15,18 +15,32 @@ use rea_bus::{Bus, Event, Key, Overflow, Subscription, Tracked};
 use rea_log::{Commit, Destination, Record};
 use tokio::sync::watch;
 
+use crate::config::EngineKind;
 use crate::error::{Error, Result};
 use crate::index::{Index, RETRY, Stage};
-use crate::journal::Journal;
+use crate::journal::{IDS_PER_RECORD, Journal};
 use crate::sink::{Rejected, Session, SinkError, Write};
 pub(crate) use assembly::{Assembly, Layout, Part, Row};
 pub(crate) use chunks::{ChunkReader, Chunked};
 
-const BATCH_IDS: usize = 2_048;
-const BATCHES_AT_ONCE: usize = 2;
-const IDS_IN_FLIGHT: usize = (BATCHES_AT_ONCE + 1) * BATCH_IDS;
+/// For the embedded index, for Meilisearch, and where each query reads some whole table.
+const LARGE_BATCHES: Batching = Batching { ids: 4_096, at_once: 2 };
+/// OpenSearch gains nothing from larger requests, and idles unless one is ready when another ends.
+const SMALL_BATCHES: Batching = Batching { ids: 1_024, at_once: 3 };
 /// A commit of the sink has a large fixed cost, which a load spreads over this long.
 const BULK_LINGER: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy)]
+struct Batching {
+    ids: usize,
+    at_once: usize,
+}
+
+impl Batching {
+    fn ids_in_flight(self) -> usize {
+        (self.at_once + 1) * self.ids + IDS_PER_RECORD
+    }
+}
 
 #[async_trait]
 pub(crate) trait Builder: Send + Sync {
@@ -34,6 +48,9 @@ pub(crate) trait Builder: Send + Sync {
     ///
     /// An error is never a reason to delete: only a row that is not there is.
     async fn build(&self, ids: &[String]) -> Result<Built>;
+
+    /// Whether a few ids cost about as little as their share of many.
+    fn is_indexed(&self) -> bool;
 }
 
 /// Each id that was dealt with is in one of the two.
@@ -68,6 +85,12 @@ impl Building {
         format!("dirty.{}", self.index.name())
     }
 
+    fn batching(&self) -> Batching {
+        let kind = self.index.config.placement.as_ref().map(|placement| placement.sink.kind);
+        let is_small = kind == Some(EngineKind::OpenSearch) && self.builder.is_indexed();
+        if is_small { SMALL_BATCHES } else { LARGE_BATCHES }
+    }
+
     pub fn subscribe(self: &Arc<Self>, bus: &Bus) -> Result<Subscription> {
         let this = self.clone();
         let write = move |dirty: Vec<Event<Dirty>>| {
@@ -86,13 +109,13 @@ impl Building {
             }
         };
         // The buffer holds both relays' fill, so a load never keeps a live id out of it.
-        let capacity = 2 * IDS_IN_FLIGHT;
+        let (batching, capacity) = (self.batching(), 2 * self.batching().ids_in_flight());
         let builder = bus.subscribe(&self.topic()).name(format!("build.{}", self.index.name()));
         let builder = builder
             .buffer(capacity, Overflow::LatestPerKey)
-            .concurrency(BATCHES_AT_ONCE)
+            .concurrency(batching.at_once)
             .retry(RETRY);
-        Ok(builder.handle_batch_async(BATCH_IDS, Duration::ZERO, write)?)
+        Ok(builder.handle_batch_async(batching.ids, Duration::ZERO, write)?)
     }
 
     /// Feeds the index's ids from the log to the bus until `ended`, and keeps what is done by then.
@@ -213,7 +236,7 @@ impl Destination for Relay<'_> {
     type Error = Error;
 
     fn max_items(&self) -> u32 {
-        IDS_IN_FLIGHT as u32
+        self.building.batching().ids_in_flight() as u32
     }
 
     fn linger(&self) -> Duration {
