@@ -107,6 +107,7 @@ fn a_key_that_is_never_read_keeps_only_the_receipts_that_are_awaited() {
         }
     });
     assert!(growth < 8 * MIB, "{growth}");
+    assert!(bus.wait_idle_blocking(Duration::from_secs(30)));
     unread.try_recv().unwrap();
     assert!(awaited.into_iter().all(|tracked| tracked.wait_blocking().is_handled()));
 }

@@ -16,7 +16,8 @@ fn changes_show_every_type_as_documents_do(server: &Server) {
     assert!(line.contains(&json), "{line}\nlacks {json}");
 }
 
-on_all!(changes_show_what_was_committed_and_disturb_no_other_reader);
+// Alone, for its XA transaction.
+crate::support::on_each!(alone changes_show_what_was_committed_and_disturb_no_other_reader: mysql, mysql9, mariadb);
 fn changes_show_what_was_committed_and_disturb_no_other_reader(server: &Server) {
     let (database, site) = prepare(
         server,

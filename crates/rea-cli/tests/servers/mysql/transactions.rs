@@ -33,7 +33,8 @@ fn unused_columns_other_tables_and_restarts_cause_no_work(server: &Server) {
     assert_eq!(site.synced(), before);
 }
 
-on_all!(an_xa_transaction_counts_when_it_commits);
+// A feed that starts between an XA transaction's two phases reloads, whatever its database.
+on_each!(alone an_xa_transaction_counts_when_it_commits: mysql, mysql9, mariadb);
 fn an_xa_transaction_counts_when_it_commits(server: &Server) {
     let (database, site) = prepare(server, NOTES, NOTE_INDEX);
     let (other, xid) = (Database::open(&database.url), format!("'{}', 'b', 7", database.name));
