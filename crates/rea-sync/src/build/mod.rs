@@ -24,23 +24,12 @@ pub(crate) use assembly::{Assembly, Layout, Part, Row};
 pub(crate) use chunks::{ChunkReader, Chunked};
 
 /// For the embedded index, for Meilisearch, and where each query reads some whole table.
-const LARGE_BATCHES: Batching = Batching { ids: 4_096, at_once: 2 };
-/// OpenSearch gains nothing from larger requests, and idles unless one is ready when another ends.
-const SMALL_BATCHES: Batching = Batching { ids: 1_024, at_once: 3 };
+const LARGE_BATCH_IDS: usize = 4_096;
+/// OpenSearch gains nothing from larger requests, and they would be most of rea's memory.
+const SMALL_BATCH_IDS: usize = 768;
+const BATCHES_AT_ONCE: usize = 2;
 /// A commit of the sink has a large fixed cost, which a load spreads over this long.
 const BULK_LINGER: Duration = Duration::from_secs(3);
-
-#[derive(Clone, Copy)]
-struct Batching {
-    ids: usize,
-    at_once: usize,
-}
-
-impl Batching {
-    fn ids_in_flight(self) -> usize {
-        (self.at_once + 1) * self.ids + IDS_PER_RECORD
-    }
-}
 
 #[async_trait]
 pub(crate) trait Builder: Send + Sync {
@@ -85,10 +74,15 @@ impl Building {
         format!("dirty.{}", self.index.name())
     }
 
-    fn batching(&self) -> Batching {
+    fn batch_ids(&self) -> usize {
         let kind = self.index.config.placement.as_ref().map(|placement| placement.sink.kind);
         let is_small = kind == Some(EngineKind::OpenSearch) && self.builder.is_indexed();
-        if is_small { SMALL_BATCHES } else { LARGE_BATCHES }
+        if is_small { SMALL_BATCH_IDS } else { LARGE_BATCH_IDS }
+    }
+
+    /// Enough that a full batch is ready whenever one ends.
+    fn ids_in_flight(&self) -> usize {
+        (BATCHES_AT_ONCE + 1) * self.batch_ids() + IDS_PER_RECORD
     }
 
     pub fn subscribe(self: &Arc<Self>, bus: &Bus) -> Result<Subscription> {
@@ -109,13 +103,13 @@ impl Building {
             }
         };
         // The buffer holds both relays' fill, so a load never keeps a live id out of it.
-        let (batching, capacity) = (self.batching(), 2 * self.batching().ids_in_flight());
+        let capacity = 2 * self.ids_in_flight();
         let builder = bus.subscribe(&self.topic()).name(format!("build.{}", self.index.name()));
         let builder = builder
             .buffer(capacity, Overflow::LatestPerKey)
-            .concurrency(batching.at_once)
+            .concurrency(BATCHES_AT_ONCE)
             .retry(RETRY);
-        Ok(builder.handle_batch_async(batching.ids, Duration::ZERO, write)?)
+        Ok(builder.handle_batch_async(self.batch_ids(), Duration::ZERO, write)?)
     }
 
     /// Feeds the index's ids from the log to the bus until `ended`, and keeps what is done by then.
@@ -236,7 +230,7 @@ impl Destination for Relay<'_> {
     type Error = Error;
 
     fn max_items(&self) -> u32 {
-        self.building.batching().ids_in_flight() as u32
+        self.building.ids_in_flight() as u32
     }
 
     fn linger(&self) -> Duration {
