@@ -20,7 +20,7 @@ mod wire;
 
 use serde_json::{Value, json};
 
-use crate::support::{Database, Server, Site};
+use crate::support::{Database, Server, Site, numbers};
 
 const MUSIC: &str = "
     CREATE TABLE artist (id INT PRIMARY KEY, name VARCHAR(40), plays INT);
@@ -74,18 +74,4 @@ fn plant_marker(database: &Database, id: u32) {
     database.sql(&format!(
         "SET sql_log_bin = 0; UPDATE note SET body = 'marker' WHERE id = {id}; SET sql_log_bin = 1"
     ));
-}
-
-/// A table `n` of the numbers `i` from 1 to `count`, for a `FROM`.
-fn numbers(count: u32) -> String {
-    let digits = format!(
-        "({})",
-        Vec::from_iter((0..10).map(|digit| format!("SELECT {digit} AS d"))).join(" UNION ALL ")
-    );
-    let places = 0..(count - 1).ilog10() + 1;
-    let sum =
-        Vec::from_iter(places.clone().map(|place| format!("t{place}.d * {}", 10_u32.pow(place))))
-            .join(" + ");
-    let tables = Vec::from_iter(places.map(|place| format!("{digits} AS t{place}"))).join(", ");
-    format!("(SELECT 1 + {sum} AS i FROM {tables} WHERE {sum} < {count}) AS n")
 }

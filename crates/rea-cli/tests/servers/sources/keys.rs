@@ -2,7 +2,6 @@
 
 use serde_json::json;
 
-use super::numbers;
 use crate::support::*;
 
 /// By database: a key's type, two of its values, and their ids.
@@ -109,9 +108,9 @@ fn a_load_pages_through_composite_keys_in_the_databases_own_order(server: &Serve
     let site = database.site(
         &format!(
             "CREATE TABLE item (mood {mood}, name {text}, PRIMARY KEY (mood, name));
-             INSERT INTO item SELECT (CASE WHEN n % 3 = 0 THEN 'sad' ELSE 'glad' END){cast},
-                 CONCAT(CASE WHEN n % 2 = 0 THEN 'a:' ELSE 'B:' END, n) FROM {}",
-            numbers(4)
+             INSERT INTO item SELECT (CASE WHEN (i - 1) % 3 = 0 THEN 'sad' ELSE 'glad' END){cast},
+                 CONCAT(CASE WHEN (i - 1) % 2 = 0 THEN 'a:' ELSE 'B:' END, i - 1) FROM {}",
+            numbers(10_000)
         ),
         "[index.main]\ntable = 'item'\nfields = []",
     );

@@ -16,15 +16,6 @@ pub const MUSIC: &str = "
     INSERT INTO track VALUES (1, 'one', 1), (2, 'two', 1), (3, 'three', 2);
 ";
 
-/// A table of the numbers `n` from 0, as many as ten to this power.
-pub fn numbers(digits: u32) -> String {
-    let ten =
-        Vec::from_iter((0..10).map(|digit| format!("SELECT {digit} AS d"))).join(" UNION ALL ");
-    let sum = Vec::from_iter((0..digits).map(|nth| format!("t{nth}.d * {}", 10_u32.pow(nth))));
-    let tables = Vec::from_iter((0..digits).map(|nth| format!("({ten}) t{nth}")));
-    format!("(SELECT {} AS n FROM {}) numbers", sum.join(" + "), tables.join(", "))
-}
-
 /// The names of the tracks of a document of `ALBUMS`.
 pub fn tracks(album: &serde_json::Value) -> Vec<&str> {
     album["tracks"]

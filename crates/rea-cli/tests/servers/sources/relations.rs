@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{MUSIC, numbers, tracks};
+use super::{MUSIC, tracks};
 use crate::support::*;
 
 fn children_come_go_and_move(server: &Server) {
@@ -18,8 +18,8 @@ fn children_come_go_and_move(server: &Server) {
 
     drop(running);
     database.sql(&format!(
-        "INSERT INTO album SELECT n + 100, 'New', 0, 1 FROM {0}; INSERT INTO track SELECT n + 100, 'late', n + 100 FROM {0}",
-        numbers(1)
+        "INSERT INTO album SELECT i + 99, 'New', 0, 1 FROM {0}; INSERT INTO track SELECT i + 99, 'late', i + 99 FROM {0}",
+        numbers(10)
     ));
     let albums = site.synced();
     assert!((100..110).all(|id| tracks(&albums[id.to_string()]) == ["late"]));
@@ -29,7 +29,7 @@ on_each_database!(shared children_come_go_and_move);
 
 fn a_row_that_many_documents_share_reaches_them_all(server: &Server) {
     let database = Database::create(server);
-    let more = format!("INSERT INTO album SELECT n + 3, 'Album', 0, 1 FROM {}", numbers(4));
+    let more = format!("INSERT INTO album SELECT i + 2, 'Album', 0, 1 FROM {}", numbers(10_000));
     let site = database.site(&format!("{MUSIC} {more}"), ALBUMS);
     let _running = site.start();
     database.sql("UPDATE artist SET name = CONCAT('renamed', id)");
@@ -106,8 +106,8 @@ fn truncate_and_cascades_end_in_a_right_index(server: &Server) {
     let albums = database.after(
         &site,
         &format!(
-            "INSERT INTO track SELECT n + 10, 'brief', 2 FROM {}; TRUNCATE track; INSERT INTO track VALUES (5, 'five', 2)",
-            numbers(3)
+            "INSERT INTO track SELECT i + 9, 'brief', 2 FROM {}; TRUNCATE track; INSERT INTO track VALUES (5, 'five', 2)",
+            numbers(1_000)
         ),
     );
     assert_eq!(
@@ -147,9 +147,9 @@ fn a_transaction_is_never_held_in_memory(server: &Server) {
         let kibibytes = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
         kibibytes.parse::<u64>().unwrap() << 10
     };
-    let (before, rows) = (peak_bytes(), numbers(5));
+    let (before, rows) = (peak_bytes(), numbers(100_000));
     let insert = format!(
-        "INSERT INTO post SELECT n, CASE n WHEN 99999 THEN 'last' ELSE REPEAT('x', {LINK_BYTES}) END FROM {rows}"
+        "INSERT INTO post SELECT i - 1, CASE i - 1 WHEN 99999 THEN 'last' ELSE REPEAT('x', {LINK_BYTES}) END FROM {rows}"
     );
     assert_eq!(database.after(&site, &insert), json!({"1": {"posts": [{"id": 99_999}]}}));
     let grown = peak_bytes() - before;

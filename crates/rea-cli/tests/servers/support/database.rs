@@ -181,3 +181,17 @@ impl Drop for Database {
         }
     }
 }
+
+/// A table `n` of the numbers `i` from 1 to `count`, for a `FROM`.
+pub fn numbers(count: u32) -> String {
+    let digits = format!(
+        "({})",
+        Vec::from_iter((0..10).map(|digit| format!("SELECT {digit} AS d"))).join(" UNION ALL ")
+    );
+    let places = 0..(count - 1).ilog10() + 1;
+    let sum =
+        Vec::from_iter(places.clone().map(|place| format!("t{place}.d * {}", 10_u32.pow(place))))
+            .join(" + ");
+    let tables = Vec::from_iter(places.map(|place| format!("{digits} AS t{place}"))).join(", ");
+    format!("(SELECT 1 + {sum} AS i FROM {tables} WHERE {sum} < {count}) AS n")
+}
