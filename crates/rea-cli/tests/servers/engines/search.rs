@@ -80,7 +80,9 @@ fn queries_find_what_the_embedded_index_would(server: &Server) {
 on_each!(shared fields_of_type_nested_are_found: opensearch, opensearch2);
 fn fields_of_type_nested_are_found(server: &Server) {
     let setup = Setup::new(server, SHOP, DEFINITION);
-    let mapping = json!({ "mappings": { "properties": { "tracks": { "type": "nested" } } } });
+    // Left to the engine, the price's type would depend on which document arrives first.
+    let properties = json!({ "tracks": { "type": "nested" }, "price": { "type": "double" } });
+    let mapping = json!({ "mappings": { "properties": properties } });
     setup.map(DEFINITION, &mapping);
     assert_eq!(setup.synced().as_object().unwrap().len(), 4);
     assert_eq!(setup.found("rock overdose"), "1");
