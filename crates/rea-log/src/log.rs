@@ -9,7 +9,7 @@ use crate::store::Store;
 use crate::writer::{self, Request, Watchers};
 use crate::{Commit, Entry, LogError};
 
-/// An open log. Clones share it. Only one process may have a file open; the caller sees to that.
+/// An open log. Clones share it. Only one process may commit to a file; the caller sees to that.
 #[derive(Clone)]
 pub struct Log(Arc<Shared>);
 

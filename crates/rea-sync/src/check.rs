@@ -8,7 +8,8 @@ use serde_json::value::RawValue;
 use crate::config::{Config, IndexConfig};
 use crate::error::{Error, Result};
 use crate::plan::Plan;
-use crate::sink::{Document, Field, engine};
+use crate::reconcile::Condition;
+use crate::sink::{Document, Field, shelf};
 use crate::source::{self, IndexAccess, Source};
 use crate::value::id_of;
 
@@ -81,7 +82,8 @@ impl CheckReport {
         source: &dyn Source,
         index: &IndexConfig,
     ) -> Result<()> {
-        let plan = Arc::new(Plan::new(index, source.catalog())?);
+        let plan = Arc::new(Plan::new(&index.definition, source.catalog())?);
+        self.note(Condition::of(index, &plan));
         for obstacle in source.obstacles(&Plan::watched([&*plan])) {
             self.note::<()>(Err(obstacle));
         }
@@ -97,8 +99,7 @@ impl CheckReport {
 
 /// Returns advice.
 async fn check_sink(config: &Config, index: &IndexConfig, fields: &[Field]) -> Result<Vec<String>> {
-    let Some(placement) = &index.placement else { return Ok(Vec::new()) };
-    Ok(engine::connect(config, index, placement)?.check(fields).await?)
+    Ok(shelf(config, index)?.check(fields).await?)
 }
 
 async fn sample(access: &IndexAccess, advice: &mut Vec<String>) -> Result<Option<Document>> {

@@ -6,8 +6,7 @@ use std::sync::Arc;
 
 use crate::config::Config;
 use crate::error::{Error, Result};
-use crate::sink::embedded::EmbeddedReader;
-use crate::sink::{IndexReader, engine};
+use crate::sink::{IndexReader, shelf};
 
 /// A `data_dir` that this process alone may write. The lock ends with the process, however that ends.
 #[derive(Debug)]
@@ -45,27 +44,18 @@ impl DataDir {
 
     /// Opens an index for reading. This needs no lock, and works whether or not the service runs.
     pub fn read_index(config: &Config, index: &str) -> Result<Arc<dyn IndexReader>> {
-        let definition = config.index(index)?;
-        if let Some(placement) = &definition.placement {
-            return Ok(engine::connect(config, definition, placement)?.reader());
-        }
-        match EmbeddedReader::open(&index_folder(&config.data_dir, index))? {
-            Some(reader) => Ok(Arc::new(reader)),
-            None => Err(Error::Blocked(format!(
-                "index `{index}` has not been built yet; start `rea run`"
-            ))),
-        }
+        Ok(shelf(config, config.index(index)?)?.reader())
     }
 
     pub(crate) fn log(&self) -> PathBuf {
-        self.path.join("log.db")
-    }
-
-    pub(crate) fn index(&self, index: &str) -> PathBuf {
-        index_folder(&self.path, index)
+        log_file(&self.path)
     }
 }
 
-fn index_folder(data_dir: &Path, index: &str) -> PathBuf {
+pub(crate) fn log_file(data_dir: &Path) -> PathBuf {
+    data_dir.join("log.db")
+}
+
+pub(crate) fn index_folder(data_dir: &Path, index: &str) -> PathBuf {
     data_dir.join("indexes").join(index)
 }

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 
 use crate::error::{Error, Result};
 
-/// Covers every stored type (`Task`, `Value`, `Position`, `Followed`, lists of ids), all in
+/// Covers every stored type (`Task`, `Value`, `Position`, `Roster`, `Followed`, lists of ids), all in
 /// postcard's encoding. Raise it, with a migration here, when one of them changes.
 const FORMAT: u32 = 1;
 
@@ -20,8 +20,17 @@ pub(crate) const IDS_PER_RECORD: usize = 1_024;
 
 /// By source: its `Position`.
 pub(crate) const POSITIONS: &str = "positions";
-/// By index: what it was last built from.
+/// By index: its `Roster`.
+pub(crate) const ROSTERS: &str = "rosters";
+/// By index: its last `Verification`.
+pub(crate) const VERIFICATIONS: &str = "verifications";
+/// By generation: what it was last built from.
 pub(crate) const FOLLOWED: &str = "followed";
+
+/// No index's name has a dot.
+pub(crate) fn generation_key(index: &str, number: u32) -> String {
+    format!("{index}.{number}")
+}
 
 #[derive(Clone)]
 pub(crate) struct Journal {
@@ -29,7 +38,7 @@ pub(crate) struct Journal {
     last_origin: Arc<AtomicU64>,
 }
 
-/// One index's topics. Nothing else writes to them, so no index waits for another.
+/// One generation's topics. Nothing else writes to them, so none waits for another.
 pub(crate) struct Topics {
     /// The link values of changed rows.
     pub links: Queue,
@@ -56,18 +65,18 @@ impl Queue {
 }
 
 impl Topics {
-    pub fn of(index: &str) -> Self {
+    pub fn of(key: &str) -> Self {
         let queue = |name| Queue {
-            pending: format!("{index}.{name}"),
-            current: format!("{index}.{name}.current"),
+            pending: format!("{key}.{name}"),
+            current: format!("{key}.{name}.current"),
         };
         Self {
             links: queue("links"),
             fan_outs: queue("fan-outs"),
             loads: queue("loads"),
-            live_ids: format!("{index}.ids.live"),
-            bulk_ids: format!("{index}.ids.bulk"),
-            parked: format!("{index}.parked"),
+            live_ids: format!("{key}.ids.live"),
+            bulk_ids: format!("{key}.ids.bulk"),
+            parked: format!("{key}.parked"),
         }
     }
 
@@ -77,6 +86,11 @@ impl Topics {
 
     pub fn live(&self) -> Vec<&str> {
         [&self.links.both()[..], &[&self.live_ids]].concat()
+    }
+
+    /// The work of loads, and the ids of fan-outs.
+    pub fn bulk(&self) -> Vec<&str> {
+        [&self.loads.both()[..], &[&self.bulk_ids]].concat()
     }
 
     pub fn all(&self) -> Vec<&str> {
@@ -94,8 +108,13 @@ pub(crate) fn append_ids(commit: &mut Commit, topic: &str, origin: u64, ids: &[S
     }
 }
 
+/// The time since 1970.
+pub(crate) fn now() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
 fn clock() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64
+    now().as_micros() as u64
 }
 
 /// How long ago work with this origin began.
@@ -125,6 +144,18 @@ impl Journal {
         Ok(journal)
     }
 
+    /// A value from a log that a service may have open. `None` also if there is no log of this format.
+    pub async fn peek<T: DeserializeOwned>(path: &Path, space: &str, key: &str) -> Result<Option<T>> {
+        if !path.exists() {
+            return Ok(None);
+        }
+        let journal = Self { log: Log::open(path)?, last_origin: Arc::default() };
+        match journal.get::<u32>("format", "sync").await? {
+            Some(FORMAT) => journal.get(space, key).await,
+            _ => Ok(None),
+        }
+    }
+
     /// The time in microseconds, but above every earlier origin even if the clock is set back.
     pub fn new_origin(&self) -> u64 {
         self.last_origin.fetch_max(clock(), Relaxed);
@@ -137,6 +168,20 @@ impl Journal {
             .log
             .wait_for(topics, |backlog| backlog.oldest_origin.is_none_or(|oldest| oldest > until))
             .await?)
+    }
+
+    /// Removes every key of a space, in commits of bounded size.
+    pub async fn clear_space(&self, space: &str) -> Result<()> {
+        const KEYS_PER_COMMIT: u32 = 4_096;
+        let mut after = None;
+        loop {
+            let mut page = self.log.list(space, after.as_deref(), KEYS_PER_COMMIT).await?;
+            let mut commit = Commit::default();
+            page.iter().for_each(|(key, _)| commit.remove(space, key));
+            let Some((last, _)) = page.pop() else { return Ok(()) };
+            self.log.commit(commit).await?;
+            after = Some(last);
+        }
     }
 
     pub async fn get<T: DeserializeOwned>(&self, space: &str, key: &str) -> Result<Option<T>> {

@@ -24,6 +24,7 @@ mod error;
 mod index;
 mod journal;
 mod plan;
+mod reconcile;
 mod resolve;
 mod select;
 mod service;
@@ -38,7 +39,13 @@ pub use check::{CheckReport, IndexCheck, Problem, check};
 pub use config::{Config, ConfigError, starter};
 pub use data_dir::DataDir;
 pub use error::Error;
-pub use service::{IndexState, IndexStatus, Parked, ParkedDocuments, Service, StartOptions};
+pub use index::{
+    Findings, Progress, RebuildEnd, RebuildOptions, Verification, VerifyOptions,
+};
+pub use service::{
+    IndexState, IndexStatus, OtherGeneration, Parked, ParkedDocuments, RebuildState, RebuildStatus,
+    Service, StartOptions, Switch,
+};
 pub use setup::Script;
 
 /// This crate's locks guard no invariant that a panic of their holder could break half-way.

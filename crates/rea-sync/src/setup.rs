@@ -4,7 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::config::{Config, SourceConfig};
+use crate::data_dir::log_file;
 use crate::error::Result;
+use crate::index::Roster;
+use crate::journal::{Journal, ROSTERS};
 use crate::plan::Plan;
 use crate::source::{self, Source};
 
@@ -23,9 +26,18 @@ impl Script {
             let connection = source::connect(source, &config.name).await?;
             let mut plans = Vec::new();
             for index in config.indexes_of(source) {
-                let plan = Arc::new(Plan::new(index, connection.catalog())?);
+                let plan = Arc::new(Plan::new(&index.definition, connection.catalog())?);
                 connection.open_index(plan.clone()).await?;
                 plans.push(plan);
+            }
+            // A generation from before an edit goes on, if the schema lets it.
+            for index in config.index_names() {
+                let log = log_file(&config.data_dir);
+                let roster = Journal::peek::<Roster>(&log, ROSTERS, index).await?;
+                for member in roster.iter().flat_map(Roster::members) {
+                    let plan = Plan::new(&member.definition, connection.catalog()).ok();
+                    plans.extend(plan.filter(|_| member.definition.source == source.name).map(Arc::new));
+                }
             }
             let watched = Plan::watched(plans.iter().map(|plan| &**plan));
             let statements = connection.setup_script(&watched, keep_journal_mode)?;

@@ -5,21 +5,24 @@
 
 mod assembly;
 mod chunks;
+mod relay;
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use rea_bus::{Bus, Event, Key, Overflow, Subscription, Tracked};
-use rea_log::{Commit, Destination, Record};
+use rea_bus::{Bus, Event, Key, Overflow, Subscription};
+use rea_log::Commit;
 use tokio::sync::watch;
 
 use crate::config::EngineKind;
 use crate::error::{Error, Result};
-use crate::index::{Index, RETRY, Stage};
+use crate::index::{Generation, RETRY, Stage};
 use crate::journal::{IDS_PER_RECORD, Journal};
-use crate::sink::{Rejected, Session, SinkError, Write};
+use crate::lock;
+use crate::sink::{Rejected, SinkError, Write};
 pub(crate) use assembly::{Assembly, Layout, Part, Row};
 pub(crate) use chunks::{ChunkReader, Chunked};
 
@@ -28,8 +31,8 @@ const LARGE_BATCH_IDS: usize = 4_096;
 /// OpenSearch gains nothing from larger requests, and they would be most of rea's memory.
 const SMALL_BATCH_IDS: usize = 768;
 const BATCHES_AT_ONCE: usize = 2;
-/// A commit of the sink has a large fixed cost, which a load spreads over this long.
-const BULK_LINGER: Duration = Duration::from_secs(3);
+/// Loads and fan-outs have the priority 0.
+const LIVE: u8 = 1;
 
 #[async_trait]
 pub(crate) trait Builder: Send + Sync {
@@ -62,7 +65,7 @@ struct Progress {
 struct Dirty;
 
 pub(crate) struct Building {
-    pub index: Arc<Index>,
+    pub generation: Arc<Generation>,
     pub builder: Arc<dyn Builder>,
     pub journal: Journal,
     /// Whoever relays its ids holds the one receiver.
@@ -71,11 +74,11 @@ pub(crate) struct Building {
 
 impl Building {
     fn topic(&self) -> String {
-        format!("dirty.{}", self.index.name())
+        format!("dirty.{}", self.generation.key)
     }
 
     fn batch_ids(&self) -> usize {
-        let kind = self.index.config.placement.as_ref().map(|placement| placement.sink.kind);
+        let kind = self.generation.config.placement.as_ref().map(|placement| placement.sink.kind);
         let is_small = kind == Some(EngineKind::OpenSearch) && self.builder.is_indexed();
         if is_small { SMALL_BATCH_IDS } else { LARGE_BATCH_IDS }
     }
@@ -93,18 +96,24 @@ impl Building {
                 .filter_map(|event| event.key().and_then(Key::as_str))
                 .map(String::from)
                 .collect();
+            let bulk = dirty.iter().filter(|event| event.priority() < LIVE).count();
             let this = this.clone();
             async move {
                 // A pipeline that ends must not wait for a silent engine. The ids are still in the log.
                 tokio::select! {
-                    verdicts = this.write(&ids) => verdicts,
+                    verdicts = this.write(&ids) => {
+                        if verdicts.as_ref().is_ok_and(|verdicts| verdicts.iter().all(Result::is_ok)) {
+                            this.generation.bulk_done.fetch_add(bulk as u64, Relaxed);
+                        }
+                        verdicts
+                    }
                     () = this.running.closed() => Err(Error::Transient("its index has stopped".into())),
                 }
             }
         };
         // The buffer holds both relays' fill, so a load never keeps a live id out of it.
         let capacity = 2 * self.ids_in_flight();
-        let builder = bus.subscribe(&self.topic()).name(format!("build.{}", self.index.name()));
+        let builder = bus.subscribe(&self.topic()).name(format!("build.{}", self.generation.key));
         let builder = builder
             .buffer(capacity, Overflow::LatestPerKey)
             .concurrency(BATCHES_AT_ONCE)
@@ -112,44 +121,37 @@ impl Building {
         Ok(builder.handle_batch_async(self.batch_ids(), Duration::ZERO, write)?)
     }
 
-    /// Feeds the index's ids from the log to the bus until `ended`, and keeps what is done by then.
-    pub async fn relay<F: Future<Output = ()>>(
-        &self,
-        bus: &Bus,
-        session: &Arc<dyn Session>,
-        ended: impl Fn() -> F,
-    ) -> Result<()> {
-        let (log, topics) = (&self.journal.log, &self.index.topics);
-        let live = Relay { building: self, bus, session, priority: 1, linger: Duration::ZERO };
-        let bulk = Relay { priority: 0, linger: BULK_LINGER, ..live };
-        tokio::try_join!(
-            log.relay(&topics.live_ids, &live, ended()),
-            log.relay(&topics.bulk_ids, &bulk, ended())
-        )
-        .map(drop)
-    }
-
     /// A verdict for each id, so that the bus retries only those that an overloaded sink left out.
     async fn write(&self, ids: &[String]) -> Result<Vec<Result<()>>> {
+        self.note_touched(ids);
         let mut progress = Progress::default();
         let outcome = self.write_in_order(ids, &mut progress).await;
         let Progress { reached, unwritten, parked } = progress;
         let is_done = |place: usize| place < reached && !unwritten.contains(&ids[place]);
         let done = (0..reached).filter(|place| is_done(*place)).map(|place| &ids[place]);
         if let Err(error) = self.update_parked(done, parked).await {
-            return self.index.report(Stage::Build, Err(error));
+            return self.generation.report(Stage::Build, Err(error));
         }
-        let outcome = self.index.report(Stage::Build, outcome);
+        let outcome = self.generation.report(Stage::Build, outcome);
         Ok((0..ids.len())
             .map(|place| if is_done(place) { Ok(()) } else { outcome.clone() })
             .collect())
     }
 
+    fn note_touched(&self, ids: &[String]) {
+        let mut untouched = lock(&self.generation.untouched);
+        if !untouched.is_empty() {
+            ids.iter().for_each(|id| _ = untouched.remove(id));
+        }
+    }
+
     async fn write_in_order(&self, ids: &[String], progress: &mut Progress) -> Result<()> {
-        let session = self.index.sink.session().await?;
+        let session = self.generation.sink.session().await?;
         while progress.reached < ids.len() {
             let rest = &ids[progress.reached..];
             let Built { writes, failed } = self.build(rest, session.preferred_bytes()).await?;
+            // After the read: what passes before a hold is no newer than the hold.
+            self.generation.until_free().await;
             let count = writes.len() + failed.len();
             let written = if writes.is_empty() {
                 Ok(Vec::new())
@@ -192,7 +194,7 @@ impl Building {
         ids: impl Iterator<Item = &String>,
         parked: Vec<Rejected>,
     ) -> Result<()> {
-        let (log, space) = (&self.journal.log, &self.index.topics.parked);
+        let (log, space) = (&self.journal.log, &self.generation.topics.parked);
         let mut commit = Commit::default();
         if !log.list(space, None, 1).await?.is_empty() {
             ids.for_each(|id| commit.remove(space, id));
@@ -203,10 +205,7 @@ impl Building {
             } else {
                 String::new()
             };
-            tracing::warn!(
-                "index `{}`: document {id:?} is parked{others}: {reason}",
-                self.index.name()
-            );
+            tracing::warn!("{}: document {id:?} is parked{others}: {reason}", self.generation);
         }
         parked
             .into_iter()
@@ -215,40 +214,5 @@ impl Building {
             log.commit(commit).await?;
         }
         Ok(())
-    }
-}
-
-struct Relay<'a> {
-    building: &'a Building,
-    bus: &'a Bus,
-    session: &'a Arc<dyn Session>,
-    priority: u8,
-    linger: Duration,
-}
-
-impl Destination for Relay<'_> {
-    type Error = Error;
-
-    fn max_items(&self) -> u32 {
-        self.building.ids_in_flight() as u32
-    }
-
-    fn linger(&self) -> Duration {
-        self.linger
-    }
-
-    async fn publish(&self, record: Record) -> Result<Vec<Tracked>> {
-        let (topic, mut events) =
-            (self.building.topic(), Vec::with_capacity(record.items as usize));
-        for id in self.building.journal.decode::<Vec<String>>(&record.body)? {
-            let dirty = self.bus.event(&topic, Dirty).key(id).priority(self.priority);
-            events.push(dirty.publish_tracked().await?);
-        }
-        Ok(events)
-    }
-
-    async fn settle(&self) -> Result<()> {
-        self.session.clone().commit().await?;
-        self.building.index.report(Stage::Commit, Ok(()))
     }
 }

@@ -6,18 +6,20 @@ mod section;
 mod sinks;
 mod sources;
 mod starter;
+mod upkeep;
 
 use std::fmt;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, suggest};
 pub(crate) use location::{Address, Location, Servers};
 pub(crate) use sinks::{Credentials, EngineKind, Placement, SinkConfig};
 pub use starter::starter;
+pub(crate) use upkeep::{Cleanup, Schedule, Upkeep};
 
 /// A whole configuration. Its settings are checked; its tables and columns are not yet.
 #[derive(Debug, Clone)]
@@ -40,19 +42,24 @@ pub(crate) struct SourceConfig {
     pub location: Location,
 }
 
-/// Its serialised form is stored, to tell when a definition has been edited.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone)]
 pub(crate) struct IndexConfig {
     pub name: String,
+    pub definition: Definition,
+    /// `None` for the embedded index.
+    pub placement: Option<Placement>,
+    pub upkeep: Upkeep,
+}
+
+/// What an index's documents are made of. Each generation's is stored, and outlives an edit.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Definition {
     pub source: String,
     pub root: NodeConfig,
-    /// `None` for the embedded index. A change of it shows in the sink's identity.
-    #[serde(skip)]
-    pub placement: Option<Placement>,
 }
 
 /// One table's part in a document.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct NodeConfig {
     pub table: Text,
     pub fields: Option<Vec<Text>>,
@@ -62,7 +69,7 @@ pub(crate) struct NodeConfig {
     pub relations: Vec<RelationConfig>,
 }
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct RelationConfig {
     pub name: Text,
     pub is_many: bool,
@@ -75,12 +82,18 @@ pub(crate) struct RelationConfig {
 }
 
 /// A string from the file, which remembers its line for errors that are found later.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub(crate) struct Text {
     pub text: String,
-    #[serde(skip)]
+    #[serde(skip, default = "Place::before_an_edit")]
     place: Place,
+}
+
+impl PartialEq for Text {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
+    }
 }
 
 impl Text {
@@ -96,6 +109,10 @@ struct Place {
 }
 
 impl Place {
+    fn before_an_edit() -> Self {
+        Self { file: Path::new("its earlier definition").into(), line: None }
+    }
+
     fn error(&self, message: impl Into<String>) -> ConfigError {
         ConfigError { place: self.clone(), message: message.into() }
     }
@@ -156,6 +173,6 @@ impl Config {
     }
 
     pub(crate) fn indexes_of(&self, source: &SourceConfig) -> impl Iterator<Item = &IndexConfig> {
-        self.indexes.iter().filter(|index| index.source == source.name)
+        self.indexes.iter().filter(|index| index.definition.source == source.name)
     }
 }

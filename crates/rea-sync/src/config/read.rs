@@ -9,7 +9,8 @@ use toml::de::DeTable;
 use super::section::{File, Section};
 use super::sinks::{SinkConfig, placement, sinks};
 use super::sources::sources;
-use super::{Config, ConfigError, IndexConfig, NodeConfig, RelationConfig, SourceConfig, Text};
+use super::upkeep::{self, upkeep};
+use super::{Config, ConfigError, Definition, IndexConfig, NodeConfig, RelationConfig, SourceConfig, Text};
 use crate::error::suggest;
 
 type Result<T> = std::result::Result<T, ConfigError>;
@@ -126,7 +127,7 @@ fn index(
     sinks: &[SinkConfig],
     folder: &Path,
 ) -> Result<IndexConfig> {
-    section.allow_only(&[&NODE_SETTINGS[..], &["source", "sink", "mapping"]].concat())?;
+    section.allow_only(&[&NODE_SETTINGS[..], &["source", "sink", "mapping"], &upkeep::SETTINGS].concat())?;
     let source = match (section.text("source")?, sources) {
         (_, []) => {
             return Err(section.name.error("no source is defined; add [source.NAME] with a line such as url = \"sqlite:shop.db\""));
@@ -135,8 +136,12 @@ fn index(
         (None, [first, ..]) => section.required_text("source", &first.name)?.text,
         (Some(name), _) => one_of(sources, |source| &source.name, "source", &name)?.name.clone(),
     };
-    let (name, root) = (section.name.text.clone(), node(section, 0)?);
-    Ok(IndexConfig { name, source, root, placement: placement(section, sinks, folder)? })
+    Ok(IndexConfig {
+        name: section.name.text.clone(),
+        definition: Definition { source, root: node(section, 0)? },
+        placement: placement(section, sinks, folder)?,
+        upkeep: upkeep(section)?,
+    })
 }
 
 /// The source or sink that `name` refers to.

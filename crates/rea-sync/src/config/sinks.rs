@@ -11,6 +11,7 @@ use super::read::{expand, named, one_of};
 use super::section::Section;
 use super::{ConfigError, Text};
 use crate::error::suggest;
+use crate::sink::engine::generation_in;
 
 type Result<T> = std::result::Result<T, ConfigError>;
 
@@ -129,6 +130,11 @@ pub(super) fn placement(
             "sink `{}` takes no index whose name begins with `_` or `-`; rename it",
             sink.name
         )));
+    }
+    if generation_in(&index.name.text.to_lowercase()).is_some() {
+        return Err(index.name.error(
+            "a name that ends in `_rea` and a number is that of another index's generation; rename it",
+        ));
     }
     let read = |file: Text| {
         mapping(&folder.join(&file.text), sink.kind)

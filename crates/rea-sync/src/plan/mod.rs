@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde::Serialize;
 
-use crate::config::{ConfigError, IndexConfig, NodeConfig, RelationConfig, Text};
+use crate::config::{ConfigError, Definition, NodeConfig, RelationConfig, Text};
 use crate::value::Value;
 pub(crate) use catalog::{Catalog, Column, ColumnKind, ForeignKey, Table};
 pub(crate) use touch::Unlogged;
@@ -80,9 +80,9 @@ pub(crate) struct Side {
 pub(crate) type Watched = BTreeMap<String, BTreeSet<String>>;
 
 impl Plan {
-    pub fn new(index: &IndexConfig, catalog: &Catalog) -> Result<Self, ConfigError> {
+    pub fn new(definition: &Definition, catalog: &Catalog) -> Result<Self, ConfigError> {
         let mut planner = Planner { catalog, joins: Vec::new() };
-        let root = planner.node(&index.root, None)?;
+        let root = planner.node(&definition.root, None)?;
         let (key, joins) = (root.key.clone(), planner.joins);
         let columns = catalog.table(&root.table).into_iter().flat_map(|table| &table.columns);
         let mut key_columns = columns.filter(|column| key.contains(&column.name));

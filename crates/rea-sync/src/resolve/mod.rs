@@ -1,6 +1,6 @@
 //! The third stage: links become documents' ids, a page at a time, back into the log.
 //!
-//! Each index has three lanes, so that a small change never waits for a large job: links, large
+//! Each generation has three lanes, so that a small change never waits for a large job: links, large
 //! fan-outs, and loads. A step takes a lane's tasks from the log, works off about a page, and
 //! commits the ids together with the tasks that are left; so a crash costs one step at most.
 
@@ -16,10 +16,10 @@ use rea_bus::{Bus, Event, Subscription};
 use tokio::sync::watch;
 
 use crate::error::{Error, Result};
-use crate::index::{Index, RETRY, Stage};
+use crate::index::{Generation, RETRY, Stage};
 use crate::journal::{Journal, Queue};
 use crate::plan::{JoinId, Plan};
-use crate::source::Barriers;
+use crate::reconcile::{Comparison, Condition};
 use crate::value::Values;
 pub(crate) use task::{Task, append_tasks};
 
@@ -69,9 +69,12 @@ pub(crate) enum Lane {
 }
 
 pub(crate) struct Resolution {
-    pub index: Arc<Index>,
+    pub generation: Arc<Generation>,
     pub plan: Arc<Plan>,
     pub resolver: Arc<dyn Resolver>,
+    pub comparison: Arc<Comparison>,
+    /// `None` if a refill deletes nothing.
+    pub cleanup: Option<Condition>,
     pub journal: Journal,
     /// Whether much of the index may be deleted with no logged deletes behind it.
     pub force: bool,
@@ -81,12 +84,12 @@ pub(crate) struct Resolution {
 
 impl Resolution {
     fn topic(&self) -> String {
-        format!("resolve.{}", self.index.name())
+        format!("resolve.{}", self.generation.key)
     }
 
     /// A lane's tasks, and the topic that its ids go to.
     fn topics(&self, lane: Lane) -> (&Queue, &str) {
-        let topics = &self.index.topics;
+        let topics = &self.generation.topics;
         match lane {
             Lane::Links => (&topics.links, &topics.live_ids),
             Lane::FanOuts => (&topics.fan_outs, &topics.bulk_ids),
@@ -102,7 +105,7 @@ impl Resolution {
             async move {
                 // A step may be waiting for stages that have stopped. Dropping it loses nothing.
                 tokio::select! {
-                    outcome = this.step(lane.into_payload()) => this.index.report(Stage::Resolve, outcome),
+                    outcome = this.step(lane.into_payload()) => this.generation.report(Stage::Resolve, outcome),
                     () = this.running.closed() => Ok(()),
                 }
             }
@@ -116,13 +119,13 @@ impl Resolution {
     }
 
     /// Asks for a step whenever a lane has work. It ends only on an error.
-    pub async fn run(&self, bus: &Bus, barriers: &Barriers) -> Result<Infallible> {
+    pub async fn run(&self, bus: &Bus) -> Result<Infallible> {
         let _running = self.running.subscribe();
-        let run = |lane| self.run_lane(lane, bus, barriers);
+        let run = |lane| self.run_lane(lane, bus);
         Ok(tokio::try_join!(run(Lane::Links), run(Lane::FanOuts), run(Lane::Loads))?.0)
     }
 
-    async fn run_lane(&self, lane: Lane, bus: &Bus, barriers: &Barriers) -> Result<Infallible> {
+    async fn run_lane(&self, lane: Lane, bus: &Bus) -> Result<Infallible> {
         let ((queue, ids), log, topic) = (self.topics(lane), &self.journal.log, self.topic());
         let enough = if lane == Lane::Links { ENOUGH_LIVE_IDS } else { ENOUGH_BULK_IDS };
         let mut may_be_behind = lane == Lane::Loads;
@@ -131,17 +134,14 @@ impl Resolution {
             log.wait_for(&queue.both(), |backlog| backlog.oldest_origin.is_some()).await?;
             if std::mem::take(&mut may_be_behind) {
                 // Deletes that were logged go first, so that an audit does not take them for losses.
-                barriers.wait().await;
-                self.journal.drained(&self.index.topics.live(), self.journal.new_origin()).await?;
+                self.generation.source.barriers.wait().await;
+                self.journal.drained(&self.generation.topics.live(), self.journal.new_origin()).await?;
             }
             log.wait_for(&[ids], |backlog| backlog.items < enough).await?;
             let began = *round_began.get_or_insert_with(Instant::now);
             let delivery = bus.event(&topic, lane).key(lane as u8).publish_tracked().await?.await;
             if !delivery.is_handled() {
-                return Err(Error::Transient(format!(
-                    "a step of index `{}` was not taken",
-                    self.index.name()
-                )));
+                return Err(Error::Transient(format!("a step of {} was not taken", self.generation)));
             }
             if lane != Lane::Loads || log.backlog(&[&queue.current]).await?.oldest_origin.is_some()
             {
@@ -149,10 +149,12 @@ impl Resolution {
             }
             round_began = None;
             // An audit that holds back puts itself among the pending tasks again.
-            may_be_behind = self.index.health.borrow().is_failing(Stage::Sweep);
+            may_be_behind = self.generation.health.borrow().is_failing(Stage::Sweep);
             // Cascades can ask for one round after another; resting leaves the database time for its users.
             let rest = if may_be_behind { LONGEST_REST } else { began.elapsed() / 2 };
-            tokio::time::sleep(rest.min(LONGEST_REST)).await;
+            let is_refilled = self.generation.duty.borrow().is_refilled;
+            let refill_begins = self.generation.until(|duty| duty.is_refilled && !is_refilled);
+            let _ = tokio::time::timeout(rest.min(LONGEST_REST), refill_begins).await;
         }
     }
 }

@@ -6,12 +6,13 @@ use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use rea_log::Commit;
 
-use super::task::{Task, append_tasks, merge};
-use super::{Found, Lane, Resolution};
+use super::task::{Load, Task, append_tasks, merge};
+use super::{Lane, Resolution};
 use crate::error::{Error, Result};
 use crate::index::Stage;
 use crate::journal::append_ids;
 use crate::plan::JoinId;
+use crate::reconcile::is_too_many;
 use crate::value::{Values, id_of};
 
 /// Rows to a query. A link that fills a page by itself is a large fan-out.
@@ -19,8 +20,6 @@ const PAGE: usize = 4_096;
 const QUERIES_PER_STEP: usize = 16;
 /// How many pending links are merged at once.
 const LINKS_PER_MERGE: u64 = 16_384;
-/// Fewer unlogged deletions than this are never held back, whatever their share of the index.
-const FEW_DOCUMENTS: u64 = 100;
 
 struct Step {
     lane: Lane,
@@ -54,8 +53,9 @@ impl Resolution {
         let mut step = Step { lane, tasks, ids: IndexSet::default(), deferred: Vec::new() };
         for _ in 0..QUERIES_PER_STEP {
             let Some(task) = step.tasks.pop_front() else { break };
+            let is_slow = matches!(task, Task::Load { .. });
             self.work(task, &mut step).await?;
-            if step.ids.len() >= PAGE {
+            if is_slow || step.ids.len() >= PAGE {
                 break;
             }
         }
@@ -64,7 +64,7 @@ impl Resolution {
         commit.acknowledge(topic, last.number);
         append_ids(&mut commit, ids_topic, origin, &Vec::from_iter(step.ids));
         append_tasks(&mut commit, &queue.current, origin, step.tasks.make_contiguous());
-        let later = if lane == Lane::Links { &self.index.topics.fan_outs } else { queue };
+        let later = if lane == Lane::Links { &self.generation.topics.fan_outs } else { queue };
         append_tasks(&mut commit, &later.pending, origin, &step.deferred);
         Ok(log.commit(commit).await?)
     }
@@ -75,15 +75,14 @@ impl Resolution {
             Task::Parents { join, links, after } => {
                 self.find_parents(join, links, after, step).await?
             }
-            Task::Load { after, left } => {
-                let left = if after.is_none() { self.resolver.count().await? } else { left };
-                let found = self.resolver.keys(after, PAGE).await?;
-                step.ids.extend(found.iter().map(|row| id_of(&row.values)));
-                let next = |last: &Found| Task::Load {
-                    after: Some(last.cursor.clone()),
-                    left: left.saturating_sub(PAGE as u64),
-                };
-                step.go_on(last_of_full(&found).map(next));
+            Task::Load { kind: Load::Refill, .. } | Task::Clean { .. }
+                if !self.generation.duty.borrow().is_refilled => {}
+            Task::Load { kind, after, left } => self.load(kind, after, left, step).await?,
+            Task::Clean { after } => {
+                let Some(condition) = &self.cleanup else { return Ok(()) };
+                let (_, missing, after) = self.find_missing(after).await?;
+                step.ids.extend(condition.choose(missing, &*self.generation.reader).await?);
+                step.go_on(after.is_some().then_some(Task::Clean { after }));
             }
             Task::Audit { .. } if self.force => step.go_on(Some(Task::SWEEP)),
             Task::Audit { after, seen, gone } => {
@@ -103,7 +102,7 @@ impl Resolution {
                 let parked = self
                     .journal
                     .log
-                    .list(&self.index.topics.parked, after.as_deref(), PAGE as u32)
+                    .list(&self.generation.topics.parked, after.as_deref(), PAGE as u32)
                     .await?;
                 step.go_on(
                     last_of_full(&parked).map(|(id, _)| Task::Unpark { after: Some(id.clone()) }),
@@ -112,6 +111,33 @@ impl Resolution {
             }
         }
         Ok(())
+    }
+
+    async fn load(&self, kind: Load, after: Option<Values>, left: u64, step: &mut Step) -> Result<()> {
+        if after.is_none() && kind == Load::Differing {
+            self.until_written().await?;
+        }
+        let left = if after.is_none() { self.resolver.count().await? } else { left };
+        let found = self.resolver.keys(after, PAGE).await?;
+        let mut ids = Vec::from_iter(found.iter().map(|row| id_of(&row.values)));
+        if kind == Load::Differing {
+            ids = self.comparison.differences(&ids).await?.into_iter().map(|(id, _)| id).collect();
+        }
+        step.ids.extend(ids);
+        step.go_on(match last_of_full(&found) {
+            Some(last) => {
+                let (after, left) = (Some(last.cursor.clone()), left.saturating_sub(PAGE as u64));
+                Some(Task::Load { kind, after, left })
+            }
+            None => (kind == Load::Refill).then_some(Task::Clean { after: None }),
+        });
+        Ok(())
+    }
+
+    /// A document that is on its way to the index may have been read before an unlogged change.
+    async fn until_written(&self) -> Result<()> {
+        let (topics, now) = (&self.generation.topics, self.journal.new_origin());
+        self.journal.drained(&[&topics.live_ids, &topics.bulk_ids], now).await
     }
 
     async fn find_parents(
@@ -164,19 +190,16 @@ impl Resolution {
         after: Option<String>,
     ) -> Result<(u64, Vec<String>, Option<String>)> {
         if after.is_none() {
-            // A document that is on its way to the index may have been read before its row went.
-            let (topics, now) = (&self.index.topics, self.journal.new_origin());
-            self.journal.drained(&[&topics.live_ids, &topics.bulk_ids], now).await?;
+            self.until_written().await?;
         }
-        let ids = self.index.reader.ids(after.as_deref(), PAGE).await?;
+        let ids = self.generation.reader.ids(after.as_deref(), PAGE).await?;
         let (listed, after) = (ids.len() as u64, last_of_full(&ids).cloned());
         Ok((listed, self.resolver.missing(ids).await?, after))
     }
 
-    /// Most of an index losing its rows unlogged is more often the wrong database than a real change.
     fn judge(&self, seen: u64, gone: u64, step: &mut Step) {
         let mut verdict = Ok(());
-        if gone > FEW_DOCUMENTS && gone > seen / 2 {
+        if is_too_many(gone, seen) {
             step.deferred.push(Task::AUDIT);
             verdict = Err(Error::Blocked(format!(
                 "{gone} of its {seen} documents have lost their rows with no logged delete, and are kept for now; \
@@ -186,7 +209,7 @@ impl Resolution {
             step.go_on(Some(Task::SWEEP));
         }
         // The step itself has gone well either way.
-        let _ = self.index.report(Stage::Sweep, verdict);
+        let _ = self.generation.report(Stage::Sweep, verdict);
     }
 }
 

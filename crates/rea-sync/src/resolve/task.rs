@@ -16,17 +16,30 @@ pub(crate) enum Task {
     /// Find the rows that have these links on the far side of a join. With `after` there is one link.
     Parents { join: JoinId, links: Vec<Values>, after: Option<Values> },
     /// Every row of the root table. `left` is an estimate, for showing progress.
-    Load { after: Option<Values>, left: u64 },
+    Load { kind: Load, after: Option<Values>, left: u64 },
     /// Count the documents whose rows are gone, before any is deleted.
     Audit { after: Option<String>, seen: u64, gone: u64 },
     /// The documents whose rows are gone.
     Sweep { after: Option<String> },
     /// The parked documents, for another try.
     Unpark { after: Option<String> },
+    /// The documents that a refill has not touched, as far as `cleanup` chooses them.
+    Clean { after: Option<String> },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum Load {
+    All,
+    /// Only the documents that differ from what the sink holds.
+    Differing,
+    /// All, and then a `Clean`. Both are dropped if their rebuild is cancelled.
+    Refill,
 }
 
 impl Task {
-    pub const LOAD: Self = Self::Load { after: None, left: 0 };
+    pub const LOAD: Self = Self::Load { kind: Load::All, after: None, left: 0 };
+    pub const COMPARE: Self = Self::Load { kind: Load::Differing, after: None, left: 0 };
+    pub const REFILL: Self = Self::Load { kind: Load::Refill, after: None, left: 0 };
     pub const AUDIT: Self = Self::Audit { after: None, seen: 0, gone: 0 };
     pub const SWEEP: Self = Self::Sweep { after: None };
     pub const UNPARK: Self = Self::Unpark { after: None };
@@ -41,7 +54,7 @@ impl Task {
         match self {
             Self::Parents { links, .. } => links.len() as u64,
             Self::Load { left, .. } => *left,
-            Self::Audit { .. } | Self::Sweep { .. } | Self::Unpark { .. } => 0,
+            Self::Audit { .. } | Self::Sweep { .. } | Self::Unpark { .. } | Self::Clean { .. } => 0,
         }
     }
 }

@@ -10,9 +10,10 @@ use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use rea_bus::{Bus, Event, Subscription};
 use rea_log::Commit;
+use tokio::sync::RwLock;
 
 use crate::error::Result;
-use crate::index::{Index, RETRY, Stage};
+use crate::index::{Generation, RETRY, Stage};
 use crate::journal::{Journal, POSITIONS, append_ids, encode};
 use crate::plan::{Join, Plan, Unlogged};
 use crate::resolve::{Task, append_tasks};
@@ -25,30 +26,31 @@ const BATCH_WAIT: Duration = Duration::from_micros(500);
 
 pub(crate) struct Selector {
     pub source: String,
-    pub indexes: Vec<(Arc<Index>, Arc<Plan>)>,
+    /// Read until a batch is stored, so one that is taken out gets nothing more.
+    pub generations: RwLock<Vec<(Arc<Generation>, Arc<Plan>)>>,
     pub journal: Journal,
 }
 
 impl Selector {
-    pub fn subscribe(self, bus: &Bus) -> Result<Subscription> {
+    pub fn subscribe(self: &Arc<Self>, bus: &Bus) -> Result<Subscription> {
         let builder = bus
             .subscribe(&format!("change.{}.*", self.source))
             .name(format!("select.{}", self.source));
-        let this = Arc::new(self);
+        let this = self.clone();
         let store = move |changes: Vec<Event<Captured>>| {
             let this = this.clone();
             async move {
-                let outcome =
-                    this.journal.log.commit(this.select(&changes)).await.map_err(Into::into);
-                this.indexes
-                    .iter()
-                    .fold(outcome, |outcome, (index, _)| index.report(Stage::Select, outcome))
+                let generations = this.generations.read().await;
+                let stored = this.journal.log.commit(this.select(&generations, &changes)).await;
+                generations.iter().fold(stored.map_err(Into::into), |outcome, (generation, _)| {
+                    generation.report(Stage::Select, outcome)
+                })
             }
         };
         Ok(builder.retry(RETRY).handle_batch_async(BATCH_ROWS, BATCH_WAIT, store)?)
     }
 
-    fn select(&self, changes: &[Event<Captured>]) -> Commit {
+    fn select(&self, generations: &[(Arc<Generation>, Arc<Plan>)], changes: &[Event<Captured>]) -> Commit {
         let mut commit = Commit::default();
         let mut by_shape = BTreeMap::<&Shape, Vec<&RowChange>>::new();
         let mut unlogged = Vec::new();
@@ -67,10 +69,10 @@ impl Selector {
             }
         }
         let origin = self.journal.new_origin();
-        for (index, plan) in &self.indexes {
+        for (generation, plan) in generations {
             let repairs = unlogged.iter().flat_map(|(table, cause)| repairs(plan, table, cause));
             let repairs = Vec::from_iter(repairs.collect::<IndexSet<_>>());
-            append_tasks(&mut commit, &index.topics.loads.pending, origin, &repairs);
+            append_tasks(&mut commit, &generation.topics.loads.pending, origin, &repairs);
 
             let mut keys = images(&by_shape, plan, &plan.root.table, &plan.key);
             let mut tasks = Vec::new();
@@ -82,8 +84,8 @@ impl Selector {
                 tasks.extend(Task::parents(join, others));
             }
             let ids = Vec::from_iter(keys.iter().map(|key| id_of(key)));
-            append_ids(&mut commit, &index.topics.live_ids, origin, &ids);
-            append_tasks(&mut commit, &index.topics.links.pending, origin, &tasks);
+            append_ids(&mut commit, &generation.topics.live_ids, origin, &ids);
+            append_tasks(&mut commit, &generation.topics.links.pending, origin, &tasks);
         }
         commit
     }
@@ -99,7 +101,7 @@ fn repairs(plan: &Plan, table: &str, cause: &Unlogged) -> impl Iterator<Item = T
         .then_some([sweep, Task::UNPARK])
         .into_iter()
         .flatten()
-        .chain(repair.reloads.then_some(Task::LOAD))
+        .chain(repair.reloads.then_some(Task::COMPARE))
 }
 
 /// The distinct values of these columns, old and new: the old ones are how a row that was deleted

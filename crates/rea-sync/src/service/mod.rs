@@ -1,13 +1,13 @@
 //! The running service: one pipeline for each source, all on one bus and one log.
 
-mod followed;
 mod parked;
 mod pipeline;
+mod stages;
 mod status;
 mod writing;
 
+use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use futures::future::try_join_all;
@@ -15,18 +15,17 @@ use rea_bus::Bus;
 use tokio::sync::{Mutex, oneshot, watch};
 use tokio::task::JoinSet;
 
-use crate::config::{Config, IndexConfig};
+use crate::config::Config;
 use crate::data_dir::DataDir;
-use crate::error::{Error, Result};
-use crate::index::{Health, Index};
+use crate::error::Result;
+use crate::index::{
+    Context, Index, RebuildEnd, RebuildOptions, Verification, VerifyOptions, followed,
+};
 use crate::journal::Journal;
-use crate::lock;
 use crate::sink::IndexReader;
-use crate::sink::embedded::EmbeddedSink;
-use crate::sink::engine::{self, EngineSink};
 pub use parked::{Parked, ParkedDocuments};
 use pipeline::Pipeline;
-pub use status::{IndexState, IndexStatus};
+pub use status::{IndexState, IndexStatus, OtherGeneration, RebuildState, RebuildStatus};
 
 /// By then every pipeline has stopped, so there is nothing left to drain.
 const BUS_SHUTDOWN: Duration = Duration::from_secs(1);
@@ -36,8 +35,9 @@ const FIRST_ATTEMPT: Duration = Duration::from_secs(10);
 /// How to start a [`Service`].
 #[derive(Debug, Clone, Copy, Default)]
 pub struct StartOptions {
-    /// Lets this start delete much of an index though no logged deletes stand behind that,
-    /// and go on with an engine's index that was filled from a database at another address.
+    /// Lets this start delete much of an index though no logged deletes stand behind that, go on
+    /// with an engine's index that was filled from a database at another address, and switch to
+    /// the rebuild for an edit whatever its checks say.
     pub force: bool,
 }
 
@@ -47,11 +47,10 @@ pub struct StartOptions {
 pub struct Service {
     config: Config,
     bus: Bus,
-    journal: Journal,
-    pipelines: Vec<Arc<Pipeline>>,
     indexes: Vec<Arc<Index>>,
     stopping: watch::Sender<bool>,
-    tasks: Mutex<JoinSet<()>>,
+    pipelines: Mutex<JoinSet<()>>,
+    upkeep: Mutex<JoinSet<Infallible>>,
     _data_dir: DataDir,
 }
 
@@ -59,133 +58,130 @@ impl Service {
     /// Starts it. An index that cannot run waits alone; only if none can is that an error.
     pub async fn start(config: &Config, data_dir: DataDir, options: StartOptions) -> Result<Self> {
         let journal = Journal::open(&data_dir.log()).await?;
-        followed::note_removed(&journal, config).await?;
-        let indexes = config
-            .indexes
-            .iter()
-            .map(|index| open_index(config, index, &data_dir))
-            .collect::<Result<Vec<_>>>()?;
+        let sources = config.sources.iter().map(|source| (source.name.clone(), Arc::default()));
+        let context = Arc::new(Context { journal: journal.clone(), sources: sources.collect() });
+        let open = |index| Index::open(config, index, &context, options.force);
+        let indexes = try_join_all(config.indexes.iter().map(open)).await?;
+        followed::note_removed(&journal, &indexes).await?;
         let (bus, stopping) = (Bus::new(), watch::Sender::new(false));
 
-        let (mut pipelines, mut tasks, mut first_attempts) =
-            (Vec::new(), JoinSet::new(), Vec::new());
-        for source in config.used_sources() {
+        let (mut pipelines, mut first_attempts) = (JoinSet::new(), Vec::new());
+        for source in &config.sources {
+            let is_followed = |index: &Arc<Index>| {
+                index.config.definition.source == source.name
+                    || !index.generations_of(&source.name).is_empty()
+            };
             let pipeline = Arc::new(Pipeline {
                 source: source.clone(),
+                upstream: context.sources[&source.name].clone(),
                 deployment: config.name.clone(),
-                indexes: indexes
-                    .iter()
-                    .filter(|index| index.config.source == source.name)
-                    .cloned()
-                    .collect(),
+                indexes: indexes.iter().filter(|index| is_followed(index)).cloned().collect(),
                 bus: bus.clone(),
                 journal: journal.clone(),
-                barriers: Default::default(),
-                retained_bytes: Default::default(),
             });
-            let (attempted, first_attempt) = oneshot::channel();
-            tasks.spawn(pipeline.clone().supervise(options, attempted, stopping.subscribe()));
-            first_attempts.push(first_attempt);
-            pipelines.push(pipeline);
+            if !pipeline.indexes.is_empty() {
+                let (attempted, first_attempt) = oneshot::channel();
+                pipelines.spawn(pipeline.supervise(options, attempted, stopping.subscribe()));
+                first_attempts.push(first_attempt);
+            }
         }
         // A pipeline that ends without a word has recorded no problem, and shows as stuck in `status`.
         let _ = tokio::time::timeout(FIRST_ATTEMPT, try_join_all(first_attempts)).await;
 
-        let tasks = Mutex::new(tasks);
-        let service = Self {
-            config: config.clone(),
-            bus,
-            journal,
-            pipelines,
-            indexes,
-            stopping,
-            tasks,
-            _data_dir: data_dir,
-        };
-        let problems: Vec<_> = service
-            .indexes
-            .iter()
-            .map(|index| index.health.borrow().start_problem().cloned())
-            .collect();
+        // An edit's problem comes before that of the definition which it replaces.
+        let generations = indexes.iter().flat_map(|index| index.lineup().all().into_iter().rev());
+        let problems = Vec::from_iter(generations.map(|generation| {
+            let problem = generation.health.borrow().start_problem().cloned();
+            problem.map(|problem| (generation, problem))
+        }));
+        let upkeep = Mutex::new(indexes.iter().cloned().map(Index::keep_up).collect());
+        let (config, pipelines) = (config.clone(), Mutex::new(pipelines));
+        let service = Self { config, bus, indexes, stopping, pipelines, upkeep, _data_dir: data_dir };
         if let Some(mut all) = problems.iter().cloned().collect::<Option<Vec<_>>>() {
             service.stop().await;
-            return Err(all.swap_remove(0));
+            return Err(all.swap_remove(0).1);
         }
-        for (index, problem) in service.indexes.iter().zip(problems) {
-            problem.inspect(|problem| tracing::warn!("index `{}`: {problem}", index.name()));
+        for (generation, problem) in problems.into_iter().flatten() {
+            tracing::warn!("{generation}: {problem}");
         }
         Ok(service)
     }
 
     /// Returns once all that was committed before the call is searchable in these indexes, or in
-    /// all if none is named. Later writes do not prolong it.
+    /// all if none is named. Later writes do not prolong it. A rebuild does only if it is for an edit.
     ///
     /// It does not wait for parked documents. Nor does it for an index that needs a person, and
     /// then the answer is `false`: see [`status`](Self::status). Cancelling it changes nothing.
     pub async fn wait(&self, indexes: &[String]) -> Result<bool> {
-        let wait = async |index: &Arc<Index>| {
-            // This also has a pipeline that is held up look again, so `health` is fresh.
-            self.pipeline_of(index).barriers.wait().await;
-            self.drained(index).await
-        };
-        Ok(!try_join_all(self.named(indexes)?.into_iter().map(wait)).await?.contains(&false))
+        let waits = self.named(indexes)?.into_iter().map(|index| index.caught_up(false));
+        Ok(!try_join_all(waits).await?.contains(&false))
     }
 
-    /// Waits for the work that the log holds for an index now, and for any load that its sink calls for.
-    async fn drained(&self, index: &Index) -> Result<bool> {
-        let (mut health, topics) = (index.health.subscribe(), index.topics.all());
-        let cannot_start =
-            |health: &Health| health.start_problem().is_some_and(Error::needs_a_person);
-        loop {
-            let setbacks = index.setbacks.load(SeqCst);
-            tokio::select! {
-                biased;
-                _ = health.wait_for(cannot_start) => return Ok(false),
-                () = index.probes.wait() => {}
-            }
-            tokio::select! {
-                biased;
-                _ = health.wait_for(Health::needs_a_person) => return Ok(false),
-                drained = self.journal.drained(&topics, self.journal.new_origin()) => drained?,
-            }
-            if index.setbacks.load(SeqCst) == setbacks {
-                return Ok(true);
-            }
-        }
+    /// As [`wait`](Self::wait) for all indexes, and also for every rebuild, every standby, and the
+    /// deletion of generations that are due.
+    pub async fn finish(&self) -> Result<bool> {
+        let finish = async |index: &Arc<Index>| {
+            let caught_up = index.caught_up(true).await?;
+            // The upkeep has logged why it could not.
+            let _ = index.delete_retired().await;
+            Ok(caught_up)
+        };
+        try_join_all(self.indexes.iter().map(finish)).await.map(|all| !all.contains(&false))
+    }
+
+    /// Begins to fill another generation, which readers go to once it has passed its checks. If a
+    /// rebuild runs, this adds to its options. It goes on whether or not the result is waited for.
+    pub async fn rebuild(&self, index: &str, options: RebuildOptions) -> Result<Switch<'_>> {
+        let index = self.index(index)?;
+        Ok(Switch { index, from: index.begin_rebuild(options).await? })
+    }
+
+    /// Begins to take readers back to the generation that they left, if that is still current.
+    /// `force` does so though it has parked documents.
+    pub async fn rollback(&self, index: &str, force: bool) -> Result<Switch<'_>> {
+        let index = self.index(index)?;
+        Ok(Switch { index, from: index.begin_rollback(force).await? })
+    }
+
+    /// Ends a rebuild or a rollback that has not switched, and deletes a generation that was new.
+    pub async fn cancel_rebuild(&self, index: &str) -> Result<()> {
+        self.index(index)?.cancel_rebuild().await
+    }
+
+    /// Compares every document with its rows, by content. One runs at a time for each index.
+    /// Cancelling it keeps the repairs that it has begun.
+    pub async fn verify(&self, index: &str, options: VerifyOptions) -> Result<Verification> {
+        self.index(index)?.verify(options).await
     }
 
     /// How these indexes are doing, or all if none is named.
     pub async fn status(&self, indexes: &[String]) -> Result<Vec<IndexStatus>> {
-        let status = async |index: &Arc<Index>| {
-            let retained_bytes = *lock(&self.pipeline_of(index).retained_bytes);
-            IndexStatus::of(index, &self.journal, retained_bytes).await
-        };
-        try_join_all(self.named(indexes)?.into_iter().map(status)).await
+        try_join_all(self.named(indexes)?.into_iter().map(|index| IndexStatus::of(index))).await
     }
 
     /// An index, for searching and reading.
     pub fn reader(&self, index: &str) -> Result<Arc<dyn IndexReader>> {
-        Ok(self.named(&[index.into()])?[0].reader.clone())
+        Ok(self.index(index)?.reader.clone())
     }
 
     /// An index's parked documents.
     pub fn parked(&self, index: &str) -> Result<ParkedDocuments> {
-        self.config.require_index(index)?;
-        Ok(ParkedDocuments::new(&self.journal, index))
+        let index = self.index(index)?;
+        Ok(ParkedDocuments::new(index.journal(), index.name(), Some(&index.lineup().roster)))
     }
 
     /// Lets the writes that are under way finish, and stops. The rest is in the log.
     pub async fn stop(&self) {
         self.stopping.send_replace(true);
-        let mut tasks = self.tasks.lock().await;
-        while tasks.join_next().await.is_some() {}
+        let mut pipelines = self.pipelines.lock().await;
+        while pipelines.join_next().await.is_some() {}
+        // Only now, since ending a switch half-way would let the generation that it holds go on.
+        self.upkeep.lock().await.shutdown().await;
         self.bus.shutdown(BUS_SHUTDOWN).await;
     }
 
-    fn pipeline_of(&self, index: &Index) -> &Pipeline {
-        let found =
-            self.pipelines.iter().find(|pipeline| pipeline.source.name == index.config.source);
-        found.expect("each index's source has one")
+    fn index(&self, name: &str) -> Result<&Index> {
+        Ok(self.named(&[name.into()])?[0])
     }
 
     fn named(&self, names: &[String]) -> Result<Vec<&Arc<Index>>> {
@@ -198,12 +194,15 @@ impl Service {
     }
 }
 
-/// An engine is not asked anything yet.
-fn open_index(config: &Config, index: &IndexConfig, data_dir: &DataDir) -> Result<Arc<Index>> {
-    let Some(placement) = &index.placement else {
-        let sink = Arc::new(EmbeddedSink::open(&data_dir.index(&index.name))?);
-        return Ok(Arc::new(Index::new(index, sink.clone(), Arc::new(sink.reader()))));
-    };
-    let engine = engine::connect(config, index, placement)?;
-    Ok(Arc::new(Index::new(index, Arc::new(EngineSink::new(engine.clone())), engine.reader())))
+/// A rebuild or a rollback that has begun.
+pub struct Switch<'a> {
+    index: &'a Index,
+    from: u32,
+}
+
+impl Switch<'_> {
+    /// Waits for its end, or for what needs a person. Cancelling this changes nothing.
+    pub async fn ended(self) -> Result<RebuildEnd> {
+        self.index.rebuilt(self.from).await
+    }
 }

@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Parked, ParkedDocuments};
 use crate::error::{Error, Result};
-use crate::index::{Index, Stage};
-use crate::journal::{Journal, age};
+use crate::index::{Generation, Index, Lineup, Obstacle, Progress, Stage, Verification, Way};
+use crate::journal::age;
+use crate::lock;
 
 const PARKED_SHOWN: u32 = 20;
 const COUNT_PATIENCE: Duration = Duration::from_secs(2);
@@ -34,6 +35,69 @@ pub struct IndexStatus {
     pub parked_documents: Vec<Parked>,
     /// What is wrong now or, if nothing is, what last went wrong since the start.
     pub last_error: Option<String>,
+    /// The generation that readers use, which all of the above is about.
+    pub generation: u32,
+    /// Whether that differs from the file, because a rebuild was cancelled or rolled back.
+    pub differs_from_file: bool,
+    /// A rebuild or rollback that has not switched yet.
+    pub rebuild: Option<RebuildStatus>,
+    /// The standby, or the generation that readers have left.
+    pub other: Option<OtherGeneration>,
+    /// A verification that runs.
+    pub verifying: Option<Progress>,
+    /// The last one that has ended.
+    pub verification: Option<Verification>,
+}
+
+/// The generation that readers are to go to.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct RebuildStatus {
+    /// Its number.
+    pub generation: u32,
+    /// What it is doing.
+    pub state: RebuildState,
+    /// Whether readers are going back to it.
+    pub is_rollback: bool,
+    /// How far its load has got.
+    #[serde(flatten)]
+    pub progress: Progress,
+    /// The most documents that it may load in a second.
+    pub rate_limit: Option<u32>,
+    /// How many of its documents could not be built or written.
+    pub parked: u64,
+    /// What keeps it from the switch.
+    pub problem: Option<String>,
+}
+
+/// What a rebuild is doing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RebuildState {
+    /// It is loading, or catching up.
+    Filling,
+    /// It is full, and a check holds the switch back.
+    Held,
+    /// Something fails that may pass, and is being retried.
+    Retrying,
+    /// It waits for a person.
+    Blocked,
+    /// Its definition does not fit the database.
+    Misconfigured,
+}
+
+/// A generation that is written, and not read.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct OtherGeneration {
+    /// Its number.
+    pub generation: u32,
+    /// What it is doing.
+    pub state: IndexState,
+    /// Whether `rollback` can go to it.
+    pub can_roll_back: bool,
+    /// When it is deleted; `None` for a standby.
+    pub seconds_left: Option<f64>,
+    /// What is wrong with it now.
+    pub problem: Option<String>,
 }
 
 /// What an index is doing.
@@ -62,49 +126,96 @@ impl IndexState {
 }
 
 impl IndexStatus {
-    pub(super) async fn of(
-        index: &Index,
-        journal: &Journal,
-        retained_bytes: Option<u64>,
-    ) -> Result<Self> {
-        let (log, topics) = (&journal.log, &index.topics);
-        let is_open = index.is_open();
-        let is_loading =
-            !is_open || log.backlog(&topics.loads.both()).await?.oldest_origin.is_some();
-        let backlog = log.backlog(&topics.all()).await?;
-        let parked_documents =
-            ParkedDocuments::new(journal, index.name()).list(None, PARKED_SHOWN).await?;
-        let count_error = recount(index).await.err().filter(|_| is_open);
+    pub(super) async fn of(index: &Index) -> Result<Self> {
+        let lineup = index.lineup();
+        let (serving, log) = (&lineup.serving, &index.journal().log);
+        let is_open = serving.is_open();
+        let backlog = log.backlog(&serving.topics.all()).await?;
+        let parked = ParkedDocuments::new(index.journal(), index.name(), Some(&lineup.roster));
+        let count_error = recount(index, serving).await.err().filter(|_| is_open);
         let (problem, last_error) = {
-            let health = index.health.borrow();
+            let health = serving.health.borrow();
             (health.problem().or(count_error.as_ref()).cloned(), health.last_error.clone())
         };
+        let retained_bytes = *lock(&serving.source.retained_bytes);
         Ok(Self {
             name: index.name().into(),
-            state: match problem {
-                Some(Error::Invalid(_)) => IndexState::Misconfigured,
-                Some(Error::Blocked(_)) => IndexState::Blocked,
-                Some(Error::Transient(_)) => IndexState::Retrying,
-                None if is_loading => IndexState::Loading,
-                None if backlog.oldest_origin.is_some() => IndexState::Syncing,
-                None => IndexState::Ready,
-            },
+            state: state(serving, problem.as_ref()).await?,
             documents: index.last_count.load(Relaxed),
             backlog: backlog.items,
             lag_seconds: backlog
                 .oldest_origin
                 .map_or(0.0, |origin| age(origin).as_millis() as f64 / 1e3),
             retained_bytes,
-            parked: log.count(&topics.parked).await?,
-            parked_documents,
+            parked: log.count(&serving.topics.parked).await?,
+            parked_documents: parked.of_serving().list(None, PARKED_SHOWN).await?,
             last_error: problem.map(|problem| problem.to_string()).or(last_error),
+            generation: serving.number,
+            differs_from_file: index.has_declined(&lineup),
+            rebuild: RebuildStatus::of(index, &lineup).await?,
+            other: OtherGeneration::of(index, &lineup).await?,
+            verifying: index.verifying.progress(),
+            verification: index.last_verification().await?,
         })
     }
 }
 
-/// A sink that is silent is left to the index's own task to report.
-async fn recount(index: &Index) -> Result<()> {
-    if !index.health.borrow().is_failing(Stage::Sink)
+impl RebuildStatus {
+    async fn of(index: &Index, lineup: &Lineup) -> Result<Option<Self>> {
+        let Some((next, rebuild)) = lineup.next().zip(lineup.roster.rebuild()) else { return Ok(None) };
+        let own = next.health.borrow().problem().cloned().map(Obstacle::Failed);
+        let (state, problem) = match own.or(index.rebuilding.obstacle()) {
+            None => (RebuildState::Filling, None),
+            Some(Obstacle::Held(reason)) => (RebuildState::Held, Some(reason)),
+            Some(Obstacle::Failed(Error::Transient(cause))) => (RebuildState::Retrying, Some(cause)),
+            Some(Obstacle::Failed(Error::Blocked(cause))) => (RebuildState::Blocked, Some(cause)),
+            Some(Obstacle::Failed(Error::Invalid(cause))) => (RebuildState::Misconfigured, Some(cause)),
+        };
+        Ok(Some(Self {
+            generation: next.number,
+            state,
+            is_rollback: rebuild.way == Way::Rollback,
+            progress: index.rebuilding.progress(),
+            rate_limit: rebuild.options.rate.filter(|rate| *rate > 0),
+            parked: next.journal.log.count(&next.topics.parked).await?,
+            problem,
+        }))
+    }
+}
+
+impl OtherGeneration {
+    async fn of(index: &Index, lineup: &Lineup) -> Result<Option<Self>> {
+        let Some(other) = lineup.other.as_ref().filter(|_| lineup.next().is_none()) else { return Ok(None) };
+        let problem = other.health.borrow().problem().cloned();
+        let has_served = lineup.roster.other.as_ref().is_some_and(|other| other.left.is_some());
+        Ok(Some(Self {
+            generation: other.number,
+            state: state(other, problem.as_ref()).await?,
+            can_roll_back: has_served && !problem.as_ref().is_some_and(Error::needs_a_person),
+            seconds_left: index.grace_left(lineup).map(|left| left.as_secs_f64().round()),
+            problem: problem.map(|problem| problem.to_string()),
+        }))
+    }
+}
+
+async fn state(generation: &Generation, problem: Option<&Error>) -> Result<IndexState> {
+    let Generation { journal, topics, .. } = generation;
+    let has_work = async |topics: &[&str]| {
+        journal.log.backlog(topics).await.map(|backlog| backlog.oldest_origin.is_some())
+    };
+    Ok(match problem {
+        Some(Error::Invalid(_)) => IndexState::Misconfigured,
+        Some(Error::Blocked(_)) => IndexState::Blocked,
+        Some(Error::Transient(_)) => IndexState::Retrying,
+        None if !generation.is_open() || has_work(&topics.loads.both()).await? => IndexState::Loading,
+        None if has_work(&topics.all()).await? => IndexState::Syncing,
+        None => IndexState::Ready,
+    })
+}
+
+/// A sink that is silent is left to the generation's own task to report.
+async fn recount(index: &Index, serving: &Generation) -> Result<()> {
+    if !serving.health.borrow().is_failing(Stage::Sink)
         && let Ok(count) = tokio::time::timeout(COUNT_PATIENCE, index.reader.count()).await
     {
         index.last_count.store(count?, Relaxed);

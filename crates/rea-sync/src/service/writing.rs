@@ -1,16 +1,16 @@
-//! An index's own task. It alone waits for the sink, so an engine that is down holds up nothing else.
+//! A generation's own task. It alone waits for the sink, so an engine that is down holds up nothing else.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use rea_bus::Bus;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::followed;
 use crate::build::Building;
 use crate::error::{Error, Result};
-use crate::index::Stage;
+use crate::index::{Index, Stage, followed};
 use crate::sink::{Bookmark, Expectation, Field, Session, SinkError};
 
 /// How soon a sink that has failed is opened again.
@@ -33,6 +33,7 @@ struct Disturbances {
 }
 
 pub(super) struct Writing {
+    pub index: Arc<Index>,
     pub building: Arc<Building>,
     pub fields: Vec<Field>,
     pub force: bool,
@@ -43,10 +44,10 @@ async fn ended(ending: &watch::Sender<bool>) {
 }
 
 impl Writing {
-    /// Feeds the index's ids to the sink until `ending`, and keeps what is done by then.
+    /// Feeds the generation's ids to the sink until `ending`, and keeps what is done by then.
     pub async fn run(&self, bus: &Bus, ending: &watch::Sender<bool>) {
         let _running = self.building.running.subscribe();
-        let is_remote = self.building.index.config.placement.is_some();
+        let is_remote = self.building.generation.config.placement.is_some();
         let overdue = async {
             ended(ending).await;
             tokio::time::sleep(LAST_COMMIT).await;
@@ -55,15 +56,15 @@ impl Writing {
             () = self.run_sessions(bus, ending) => {}
             () = overdue, if is_remote => {}
         }
-        self.building.index.set_open(false);
+        self.building.generation.set_open(false);
     }
 
     /// What the sink had accepted may be lost with its session, and is all still in the log.
     async fn run_sessions(&self, bus: &Bus, ending: &watch::Sender<bool>) {
-        let index = &self.building.index;
+        let generation = &self.building.generation;
         let mut disturbances = Disturbances { count: 0, resumed: Instant::now() };
         loop {
-            let request = index.probes.latest_request();
+            let request = generation.probes.latest_request();
             let opened = tokio::select! {
                 opened = self.open() => opened,
                 () = ended(ending) => return,
@@ -72,16 +73,16 @@ impl Writing {
             let end = match opened {
                 Ok(Ok(session)) => {
                     self.note(None, request);
-                    index.set_open(true);
+                    generation.set_open(true);
                     tokio::select! {
                         relayed = self.building.relay(bus, &session, || ended(ending)) => {
-                            if index.report(Stage::Commit, relayed).is_ok() {
+                            if generation.report(Stage::Commit, relayed).is_ok() {
                                 return;
                             }
                         }
                         () = self.probe_until_lost(&*session) => {}
                     }
-                    index.set_open(false);
+                    generation.set_open(false);
                     session.probe().await.err().filter(SinkError::ends_session)
                 }
                 Ok(Err(disturbed)) => Some(disturbed),
@@ -98,7 +99,7 @@ impl Writing {
             }
             tokio::select! {
                 () = tokio::time::sleep(OPEN_AGAIN) => {}
-                () = index.probes.request_after(request), if is_refused => {}
+                () = generation.probes.request_after(request), if is_refused => {}
                 () = ended(ending) => return,
             }
         }
@@ -106,31 +107,34 @@ impl Writing {
 
     /// A session, once any load that the index needs is in the log; or how its copy was disturbed.
     async fn open(&self) -> Result<Result<Arc<dyn Session>, SinkError>> {
-        let Building { index, journal, .. } = &*self.building;
-        index.sink.expect(Expectation {
+        let (index, generation) = (&self.index, &self.building.generation);
+        let survey = index.survey(self.force).await?;
+        index.admit(generation, &survey)?;
+        generation.sink.expect(Expectation {
             fields: self.fields.clone(),
-            known: followed::known_copy(journal, index).await?,
-            bookmark: Bookmark::new(journal, index.name()),
-            force: self.force,
+            bookmark: Bookmark::new(&generation.journal, &generation.key),
+            vouch: index.vouch(self.force).await?,
         });
-        let session = match index.sink.session().await {
+        let session = match generation.sink.session().await {
             Err(disturbed @ SinkError::Disturbed(_)) => return Ok(Err(disturbed)),
             opened => opened.map_err(Error::from_opening)?,
         };
-        followed::begin_owed_load(journal, index).await?;
+        followed::begin_owed_load(generation).await?;
+        generation.is_outdated.store(session.is_outdated(), SeqCst);
+        index.opened(generation, &survey, self.force).await?;
         Ok(Ok(session))
     }
 
     /// Returns when it is time for a new session. If it is cancelled, the bookmark has the next one
     /// find the same disturbance.
     async fn recover(&self, cause: SinkError, disturbances: &mut Disturbances) {
-        let Building { index, journal, .. } = &*self.building;
-        let _ = index.report::<()>(Stage::Sink, Err(cause.clone().into()));
+        let generation = &self.building.generation;
+        let _ = generation.report::<()>(Stage::Sink, Err(cause.clone().into()));
         if !matches!(cause, SinkError::Disturbed(_)) {
             return;
         }
-        while let Err(error) = followed::note_disturbed(journal, index).await {
-            let _ = index.report::<()>(Stage::Sink, Err(error));
+        while let Err(error) = followed::note_disturbed(generation).await {
+            let _ = generation.report::<()>(Stage::Sink, Err(error));
             tokio::time::sleep(OPEN_AGAIN).await;
         }
         let earlier = if disturbances.resumed.elapsed() < CALM { disturbances.count } else { 0 };
@@ -150,7 +154,7 @@ impl Writing {
     }
 
     async fn stay_blocked(&self, problem: Error) {
-        let probes = &self.building.index.probes;
+        let probes = &self.building.generation.probes;
         loop {
             let request = probes.latest_request();
             self.note(Some(problem.clone()), request);
@@ -159,16 +163,19 @@ impl Writing {
     }
 
     async fn probe_until_lost(&self, session: &dyn Session) {
-        let probes = &self.building.index.probes;
+        let generation = &self.building.generation;
+        let probes = &generation.probes;
         loop {
             let request = probes.latest_request();
-            match session.probe().await {
+            let probed = match session.probe().await {
                 Err(error) if error.ends_session() => return,
-                Err(error) => drop(self.note(Some(Error::from_opening(error)), request)),
-                Ok(()) => {
-                    self.note(None, request);
-                    probes.pass(request);
-                }
+                Err(error) => Err(Error::from_opening(error)),
+                Ok(is_served) => self.index.follow_name(generation, is_served, self.force).await,
+            };
+            let is_fine = probed.is_ok();
+            self.note(probed.err(), request);
+            if is_fine {
+                probes.pass(request);
             }
             let _ = tokio::time::timeout(PROBE_EVERY, probes.request_after(request)).await;
         }
@@ -176,11 +183,11 @@ impl Writing {
 
     /// Returns whether it needs a person. Those who wait are then told so, rather than kept waiting.
     fn note(&self, problem: Option<Error>, request: u64) -> bool {
-        let index = &self.building.index;
+        let generation = &self.building.generation;
         let is_refused = problem.as_ref().is_some_and(Error::needs_a_person);
-        let _ = index.report(Stage::Sink, problem.map_or(Ok(()), Err));
+        let _ = generation.report(Stage::Sink, problem.map_or(Ok(()), Err));
         if is_refused {
-            index.probes.pass(request);
+            generation.probes.pass(request);
         }
         is_refused
     }

@@ -4,15 +4,22 @@ pub mod embedded;
 pub(crate) mod engine;
 mod meilisearch;
 mod opensearch;
+mod shelf;
 mod syntax;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use async_trait::async_trait;
+use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
 pub(crate) use engine::{Bookmark, Field};
+pub(crate) use shelf::{Holder, Shelf, Survey, Vouch, shelf};
+
+/// For a sink that gives one document to a request.
+const GETS_AT_ONCE: usize = 8;
 
 /// The new state of one document.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -31,27 +38,12 @@ impl Write {
     }
 }
 
-/// What the service knows of an index before it writes to it.
+/// What the service knows of a generation before it writes to it.
 #[derive(Debug, Clone, Default)]
 pub struct Expectation {
     pub(crate) fields: Vec<Field>,
-    /// The identity of the copy that the log has followed. An engine's is the copy's own name, a
-    /// space, and whatever it needs to remember of the mapping.
-    pub(crate) known: Option<String>,
     pub(crate) bookmark: Bookmark,
-    pub(crate) force: bool,
-}
-
-impl Expectation {
-    /// What is remembered of the mapping of this copy, if it is the known one.
-    fn applied_to(&self, copy: &str) -> Option<&str> {
-        self.known.as_ref()?.strip_prefix(copy)?.strip_prefix(' ')
-    }
-
-    /// Whether this copy is to be used though it was filled from a database at another address.
-    fn vouches_for(&self, copy: &str) -> bool {
-        self.force || self.applied_to(copy).is_some()
-    }
+    pub(crate) vouch: Vouch,
 }
 
 /// A document that can never be written as it is. The sink keeps what it held under that id.
@@ -63,7 +55,7 @@ pub struct Rejected {
     pub reason: String,
 }
 
-/// The writing side of one index.
+/// The writing side of one generation of an index.
 #[async_trait]
 pub trait Sink: Send + Sync {
     /// Says what later sessions are for. A sink that takes any document has no use for it.
@@ -92,9 +84,22 @@ pub trait Session: Send + Sync {
     /// Returns once every write that was accepted before the call is durable and searchable.
     async fn commit(self: Arc<Self>) -> Result<(), SinkError>;
 
-    /// Looks whether the index is still the one that was written to, where others can reach it.
-    async fn probe(&self) -> Result<(), SinkError> {
+    /// When another commit is worth its cost, for a caller that is in no hurry.
+    fn rests_until(&self) -> Option<Instant> {
+        None
+    }
+
+    /// Makes searchable what others have written.
+    async fn reveal(&self) -> Result<(), SinkError> {
         Ok(())
+    }
+
+    /// Looks whether the index is still the one that was written to. Returns whether readers use it.
+    async fn probe(&self) -> Result<bool, SinkError>;
+
+    /// Whether the index was created with another mapping than it would get now.
+    fn is_outdated(&self) -> bool {
+        false
     }
 
     /// How many bytes of documents are worth collecting for one call to `write`.
@@ -111,6 +116,18 @@ pub trait IndexReader: Send + Sync {
 
     /// One document.
     async fn get(&self, id: &str) -> Result<Option<Document>, SinkError>;
+
+    /// For each id, its document if there is one.
+    async fn get_many(&self, ids: &[String]) -> Result<Vec<Option<Box<RawValue>>>, SinkError> {
+        let gets = Vec::from_iter(ids.iter().map(|id| self.get(id)));
+        let found = stream::iter(gets).buffered(GETS_AT_ONCE);
+        found.map_ok(|found| Some(found?.doc)).try_collect().await
+    }
+
+    /// Whether numbers come back as the nearest double, unless they are integers of 64 bits.
+    fn rounds_numbers(&self) -> bool {
+        false
+    }
 
     /// The `limit` ids that follow `after`, or as many as there are. The order is the sink's own, and
     /// depends on the ids alone: paging misses no document that is there throughout, and repeats none.

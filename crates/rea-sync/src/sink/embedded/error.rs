@@ -13,9 +13,9 @@ use crate::sink::SinkError;
 const MAX_CAUSE_CHARS: usize = 300;
 
 pub fn damaged(dir: &Path, cause: impl Display) -> SinkError {
-    SinkError::Unavailable(format!(
-        "the index in {} is damaged ({:.MAX_CAUSE_CHARS$}); stop rea and delete that directory, and rea \
-         loads it again at the next start",
+    SinkError::Refused(format!(
+        "the index in {} is damaged ({:.MAX_CAUSE_CHARS$}); run `rea rebuild`, or delete that \
+         directory and rea loads it again",
         dir.display(),
         cause.to_string(),
     ))

@@ -91,7 +91,7 @@ fn read_label(dir: &Path) -> Result<Option<Label>, SinkError> {
     let label: Label = serde_json::from_slice(&bytes)
         .map_err(|error| damaged(dir, format!("{LABEL_FILE}: {error}")))?;
     if label.format > VERSION {
-        return Err(SinkError::Unavailable(format!(
+        return Err(SinkError::Refused(format!(
             "the index in {} has format {}, from a newer rea, and this one reads format {VERSION}; upgrade \
              rea, or delete that directory and rea loads it again",
             dir.display(),

@@ -16,6 +16,8 @@ mod merge;
 mod pieces;
 mod query;
 mod reader;
+mod serving;
+mod shelf;
 mod sink;
 mod snapshot;
 mod term;
@@ -23,6 +25,7 @@ mod tokenizer;
 mod writer;
 
 pub use reader::EmbeddedReader;
+pub(super) use shelf::EmbeddedShelf;
 pub use sink::EmbeddedSink;
 
 /// What a benchmark needs to give tantivy alone the same work as the sink gives it.

@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
+use serde_json::value::RawValue;
 use tantivy::TantivyError;
 use tantivy::directory::MmapDirectory;
 
 use super::error::{blocking, explain};
-use super::format;
+use super::{format, serving};
 use super::snapshot::{ReadError, Snapshot};
 use crate::lock;
 use crate::sink::{Document, Hits, IndexReader, Page, SinkError};
@@ -26,10 +27,13 @@ pub struct EmbeddedReader {
 
 struct Shared {
     dir: PathBuf,
+    /// Whether `dir` holds generations, of which the one that is served is to be read.
+    is_shelf: bool,
     latest: Mutex<Option<Opened>>,
 }
 
 struct Opened {
+    dir: PathBuf,
     /// tantivy's list of segments as it was just before `snapshot` was opened, so never newer than it.
     meta: Vec<u8>,
     snapshot: Arc<Snapshot>,
@@ -47,7 +51,15 @@ impl EmbeddedReader {
     }
 
     pub(super) fn new(dir: &Path) -> Self {
-        Self { shared: Arc::new(Shared { dir: dir.to_owned(), latest: Mutex::default() }) }
+        Self::at(dir, false)
+    }
+
+    pub(super) fn of_shelf(dir: &Path) -> Self {
+        Self::at(dir, true)
+    }
+
+    fn at(dir: &Path, is_shelf: bool) -> Self {
+        Self { shared: Arc::new(Shared { dir: dir.to_owned(), is_shelf, latest: Mutex::default() }) }
     }
 
     async fn read<T: Send + 'static>(
@@ -67,18 +79,31 @@ impl EmbeddedReader {
 
 impl Shared {
     fn snapshot(&self) -> Result<Arc<Snapshot>, SinkError> {
-        let dir = &self.dir;
+        if !self.is_shelf {
+            return self.snapshot_of(&self.dir);
+        }
+        // A generation that readers have left may be ahead of its successor, or deleted.
+        let mut served = serving::require(&self.dir)?;
+        loop {
+            let snapshot = self.snapshot_of(&serving::folder(&self.dir, served));
+            if std::mem::replace(&mut served, serving::require(&self.dir)?) == served {
+                return snapshot;
+            }
+        }
+    }
+
+    fn snapshot_of(&self, dir: &Path) -> Result<Arc<Snapshot>, SinkError> {
         let failed = |error: TantivyError| explain(dir, error);
         let mut latest = lock(&self.latest);
         let meta =
             std::fs::read(dir.join(format::META_FILE)).map_err(|error| failed(error.into()))?;
-        if let Some(opened) = latest.as_ref().filter(|opened| opened.meta == meta) {
+        if let Some(opened) = latest.as_ref().filter(|opened| opened.meta == meta && opened.dir == dir) {
             return Ok(opened.snapshot.clone());
         }
         let (index, _) =
             format::open(dir, MmapDirectory::open(dir).map_err(|error| failed(error.into()))?)?;
         let snapshot = Arc::new(Snapshot::open(&index).map_err(failed)?);
-        *latest = Some(Opened { meta, snapshot: snapshot.clone() });
+        *latest = Some(Opened { dir: dir.to_owned(), meta, snapshot: snapshot.clone() });
         Ok(snapshot)
     }
 }
@@ -105,6 +130,11 @@ impl IndexReader for EmbeddedReader {
     async fn get(&self, id: &str) -> Result<Option<Document>, SinkError> {
         let id = id.to_owned();
         self.read(move |snapshot| snapshot.get(&id)).await
+    }
+
+    async fn get_many(&self, ids: &[String]) -> Result<Vec<Option<Box<RawValue>>>, SinkError> {
+        let ids = ids.to_vec();
+        self.read(move |snapshot| snapshot.get_many(&ids)).await
     }
 
     async fn ids(&self, after: Option<&str>, limit: usize) -> Result<Vec<String>, SinkError> {

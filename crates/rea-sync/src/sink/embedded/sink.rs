@@ -10,7 +10,7 @@ use tantivy::Index;
 use super::directory::WriterDirectory;
 use super::document::Builder;
 use super::error::{blocking, damaged, explain};
-use super::format;
+use super::{format, serving};
 use super::group::Group;
 use super::reader::EmbeddedReader;
 use super::writer::Writer;
@@ -131,6 +131,15 @@ impl Session for Writer {
     async fn commit(self: Arc<Self>) -> Result<(), SinkError> {
         let writer = self.clone();
         blocking(&self.dir, move || writer.commit_queued()).await
+    }
+
+    async fn probe(&self) -> Result<bool, SinkError> {
+        let dir = self.dir.clone();
+        blocking(&self.dir, move || match format::exists(&dir)? {
+            true => serving::is_served(&dir),
+            false => Err(SinkError::Lost(format!("the index in {} was deleted", dir.display()))),
+        })
+        .await
     }
 }
 

@@ -94,13 +94,30 @@ impl Snapshot {
     }
 
     pub fn get(&self, id: &str) -> Result<Option<Document>, ReadError> {
+        Ok(self.find(id)?.map(|address| self.load(address)).transpose()?)
+    }
+
+    /// They are loaded in the order in which they are stored, so that a block is unpacked once.
+    pub fn get_many(&self, ids: &[String]) -> Result<Vec<Option<Box<RawValue>>>, ReadError> {
+        let (mut addresses, mut documents) = (Vec::new(), vec![None; ids.len()]);
+        for (place, id) in ids.iter().enumerate() {
+            addresses.extend(self.find(id)?.map(|address| (address, place)));
+        }
+        addresses.sort_unstable();
+        for (address, place) in addresses {
+            documents[place] = Some(self.load(address)?.doc);
+        }
+        Ok(documents)
+    }
+
+    fn find(&self, id: &str) -> Result<Option<DocAddress>, ReadError> {
         let term = id_term(id);
         for (ordinal, segment) in (0..).zip(self.searcher.segment_readers()) {
             let ids = segment.inverted_index(ID)?;
             if let Some(info) = ids.get_term_info(&term)?
                 && let Some(doc) = first_alive(segment, &ids, &info)?
             {
-                return Ok(Some(self.load(DocAddress::new(ordinal, doc))?));
+                return Ok(Some(DocAddress::new(ordinal, doc)));
             }
         }
         Ok(None)

@@ -11,19 +11,19 @@ use super::Result;
 use crate::journal::{Journal, encode};
 use crate::sink::SinkError;
 
-/// By index: the name of a copy, and its engine's encoded place.
+/// By generation: the name of a copy, and its engine's encoded place.
 const BOOKMARKS: &str = "bookmarks";
 
 /// The default keeps nothing.
 #[derive(Clone, Default)]
 pub(crate) struct Bookmark {
     journal: Option<Journal>,
-    index: String,
+    generation: String,
 }
 
 impl fmt::Debug for Bookmark {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Bookmark").field(&self.index).finish()
+        f.debug_tuple("Bookmark").field(&self.generation).finish()
     }
 }
 
@@ -32,19 +32,19 @@ fn unavailable(error: impl ToString) -> SinkError {
 }
 
 impl Bookmark {
-    pub fn new(journal: &Journal, index: &str) -> Self {
-        Self { journal: Some(journal.clone()), index: index.into() }
+    pub fn new(journal: &Journal, generation: &str) -> Self {
+        Self { journal: Some(journal.clone()), generation: generation.into() }
     }
 
     /// The next session then takes the copy as it finds it, so `commit` must also call for a load.
-    pub fn forget(index: &str, commit: &mut Commit) {
-        commit.remove(BOOKMARKS, index);
+    pub fn forget(generation: &str, commit: &mut Commit) {
+        commit.remove(BOOKMARKS, generation);
     }
 
     /// `None` unless it was kept for this copy.
     pub async fn read<T: DeserializeOwned>(&self, copy: &str) -> Result<Option<T>> {
         let Some(journal) = &self.journal else { return Ok(None) };
-        let kept = journal.get::<(String, Vec<u8>)>(BOOKMARKS, &self.index).await;
+        let kept = journal.get::<(String, Vec<u8>)>(BOOKMARKS, &self.generation).await;
         let kept = kept.map_err(unavailable)?.filter(|(kept_for, _)| kept_for == copy);
         kept.map(|(_, place)| journal.decode(&place).map_err(unavailable)).transpose()
     }
@@ -53,11 +53,11 @@ impl Bookmark {
     pub async fn keep(&self, copy: &str, place: &(impl Serialize + Sync)) -> Result<()> {
         let Some(Journal { log, .. }) = &self.journal else { return Ok(()) };
         let entry = encode(&(copy, encode(place)));
-        if log.get(BOOKMARKS, &self.index).await.map_err(unavailable)?.as_ref() == Some(&entry) {
+        if log.get(BOOKMARKS, &self.generation).await.map_err(unavailable)?.as_ref() == Some(&entry) {
             return Ok(());
         }
         let mut commit = Commit::default();
-        commit.put(BOOKMARKS, &self.index, entry);
+        commit.put(BOOKMARKS, &self.generation, entry);
         log.commit(commit).await.map_err(unavailable)
     }
 }

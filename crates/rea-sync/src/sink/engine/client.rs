@@ -76,6 +76,10 @@ impl Client {
         self.answer(self.request(Method::GET, path).timeout(LOOK_TIMEOUT)).await
     }
 
+    pub async fn delete(&self, path: &str) -> Result<Answer<'_>> {
+        self.answer(self.request(Method::DELETE, path).timeout(WORK_TIMEOUT)).await
+    }
+
     pub async fn post(&self, path: &str, body: &Value) -> Result<Answer<'_>> {
         self.json(Method::POST, path, body).await
     }

@@ -9,16 +9,11 @@ mod fields;
 pub(super) mod search;
 mod session;
 
-use std::sync::Arc;
-
 use async_trait::async_trait;
 use sha2::{Digest, Sha256};
 
-use super::meilisearch::Meilisearch;
-use super::opensearch::OpenSearch;
-use super::{Expectation, IndexReader, SinkError, Write};
-use crate::config::{Config, EngineKind, IndexConfig, Location, Placement};
-use crate::error::Error;
+use super::{Expectation, SinkError, Vouch, Write};
+use crate::config::{Config, IndexConfig, Location};
 pub(crate) use bookmark::Bookmark;
 pub(super) use client::{Answer, Client, Fault};
 pub(crate) use fields::Field;
@@ -26,23 +21,23 @@ pub(crate) use session::EngineSink;
 
 pub(super) type Result<T, E = SinkError> = std::result::Result<T, E>;
 
+pub(super) const OUTDATED: &str = "its mapping has changed, so `rea run` rebuilds it";
+
 /// One index in one engine.
 #[async_trait]
 pub(crate) trait Engine: Send + Sync {
-    /// Finds the index or creates it, and brings its mapping up to date.
-    async fn open(&self, expectation: &Expectation) -> Result<Box<dyn Writer>>;
-
-    /// Tries what `open` and the writer would need, and changes nothing. Returns advice.
-    async fn check(&self, fields: &[Field]) -> Result<Vec<String>>;
-
-    fn reader(&self) -> Arc<dyn IndexReader>;
+    /// Finds a generation, or creates it. The mapping of one that exists is never changed.
+    async fn open(&self, generation: u32, expectation: &Expectation) -> Result<Box<dyn Writer>>;
 }
 
-/// One copy of an index. Once that is gone, calls fail with [`SinkError::Lost`].
+/// One copy of a generation. Once that is gone, calls fail with [`SinkError::Lost`].
 #[async_trait]
 pub(crate) trait Writer: Send + Sync {
-    /// Differs between copies of the index, and between mappings.
+    /// Differs between copies. Its first word is the one that [`Owner::claim`] takes.
     fn identity(&self) -> String;
+
+    /// As [`Session::is_outdated`](super::Session::is_outdated).
+    fn is_outdated(&self) -> bool;
 
     /// Sends these writes at once. Those that it finds no fault with are durable.
     async fn send(&self, writes: &[Write]) -> Result<Sent>;
@@ -50,7 +45,8 @@ pub(crate) trait Writer: Send + Sync {
     /// Makes all that was sent searchable.
     async fn refresh(&self) -> Result<()>;
 
-    async fn probe(&self) -> Result<()>;
+    /// As [`Session::probe`](super::Session::probe).
+    async fn probe(&self) -> Result<bool>;
 
     /// As [`Session::preferred_bytes`](super::Session::preferred_bytes).
     fn preferred_bytes(&self) -> usize;
@@ -72,18 +68,16 @@ pub(crate) enum Failure {
     Passing(SinkError),
 }
 
-/// It makes no request.
-pub(crate) fn connect(
-    config: &Config,
-    index: &IndexConfig,
-    Placement { sink, mapping }: &Placement,
-) -> Result<Arc<dyn Engine>, Error> {
-    let (client, owner) = (Client::new(sink)?, Owner::of(config, index));
-    let (name, mapping) = (index.name.clone(), mapping.clone());
-    Ok(match sink.kind {
-        EngineKind::OpenSearch => Arc::new(OpenSearch::new(client, name, owner, mapping)),
-        EngineKind::Meilisearch => Arc::new(Meilisearch::new(client, name, owner, mapping)),
-    })
+/// The name in an engine of one of the real indexes behind `index`.
+pub(super) fn generation_name(index: &str, number: u32) -> String {
+    format!("{index}_rea{number}")
+}
+
+/// The reverse of [`generation_name`].
+pub(crate) fn generation_in(name: &str) -> Option<(&str, u32)> {
+    let (index, number) = name.rsplit_once("_rea")?;
+    let number = number.parse().ok()?;
+    (generation_name(index, number) == name).then_some((index, number))
 }
 
 /// Who created an index. It is stored with the index, so a lost `data_dir` loses no claim.
@@ -96,8 +90,8 @@ pub(super) struct Owner {
 }
 
 impl Owner {
-    fn of(config: &Config, index: &IndexConfig) -> Self {
-        let sources = config.sources.iter().filter(|source| source.name == index.source);
+    pub fn of(config: &Config, index: &IndexConfig) -> Self {
+        let sources = config.sources.iter().filter(|source| source.name == index.definition.source);
         let addresses = sources.map(|source| match &source.location {
             Location::Sqlite(path) => format!("{:?}", path.canonicalize().as_ref().unwrap_or(path)),
             server => server.to_string(),
@@ -108,17 +102,20 @@ impl Owner {
         }
     }
 
-    /// Refuses an index that another deployment created, or that has no owner.
-    pub fn require_deployment(&self, found: Option<&Self>, index: &str) -> Result<(), String> {
-        let whose = match found {
-            Some(found) if found.deployment == self.deployment => return Ok(()),
-            Some(found) => format!("belongs to the rea named `{}`", found.deployment),
-            None => "was not created by rea".into(),
-        };
-        Err(format!(
-            "`{index}` exists and {whose}, so it is left alone; give the index another name in \
-             rea.toml, or delete `{index}` in the engine"
-        ))
+    /// Refuses an index that has no owner, that another deployment created, or that was filled from
+    /// another address unless the log has followed this very `copy`.
+    pub fn claim(
+        &self,
+        found: Option<&Self>,
+        index: &str,
+        copy: &str,
+        vouch: &Vouch,
+    ) -> Result<(), String> {
+        let found = found.ok_or_else(|| unowned(index))?;
+        if found.deployment != self.deployment {
+            return Err(taken(index, &format!("belongs to the rea named `{}`", found.deployment)));
+        }
+        self.doubt(found, index).filter(|_| !vouch.covers(copy)).map_or(Ok(()), Err)
     }
 
     /// What there is to say if the index was filled from another address.
@@ -134,6 +131,17 @@ impl Owner {
     }
 }
 
+pub(super) fn unowned(index: &str) -> String {
+    taken(index, "was not created by rea")
+}
+
+fn taken(index: &str, whose: &str) -> String {
+    format!(
+        "`{index}` exists and {whose}, so it is left alone; give the index another name in \
+         rea.toml, delete `{index}` in the engine, or take its name with `rea rebuild --adopt`"
+    )
+}
+
 /// Says that what is stored with an index is beyond this version.
 pub(super) fn newer_format(index: &str, format: u64) -> String {
     format!("`{index}` has format {format}, newer than this rea's; upgrade rea")
@@ -145,6 +153,6 @@ pub(super) fn digest(text: &str) -> String {
 }
 
 /// For telling whether something has changed.
-pub(super) fn short_digest(text: &str) -> String {
+pub(crate) fn short_digest(text: &str) -> String {
     digest(text)[..10].into()
 }

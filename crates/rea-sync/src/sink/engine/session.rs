@@ -2,11 +2,10 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use tokio::sync::{Mutex, watch};
-use tokio::time::Instant;
 
 use super::batches::Batches;
 use super::{Engine, Result, Writer};
@@ -18,6 +17,7 @@ const LONGEST_REST: Duration = Duration::from_millis(500);
 
 pub(crate) struct EngineSink {
     engine: Arc<dyn Engine>,
+    generation: u32,
     expectation: watch::Sender<Expectation>,
     identity: watch::Sender<String>,
     /// Whether no session has been handed out since the last expectation.
@@ -32,7 +32,8 @@ struct EngineSession {
     lost: OnceLock<SinkError>,
     /// How many calls to write have returned.
     written: AtomicU64,
-    refreshed: Mutex<Refreshed>,
+    refreshing: Mutex<()>,
+    refreshed: watch::Sender<Refreshed>,
 }
 
 struct Refreshed {
@@ -41,9 +42,9 @@ struct Refreshed {
 }
 
 impl EngineSink {
-    pub fn new(engine: Arc<dyn Engine>) -> Self {
+    pub fn new(engine: Arc<dyn Engine>, generation: u32) -> Self {
         let (expectation, identity, is_expected, current) = Default::default();
-        Self { engine, expectation, identity, is_expected, current }
+        Self { engine, generation, expectation, identity, is_expected, current }
     }
 }
 
@@ -67,7 +68,7 @@ impl Sink for EngineSink {
                 _ => {}
             }
         }
-        let writer = self.engine.open(&expectation).await?;
+        let writer = self.engine.open(self.generation, &expectation).await?;
         self.identity.send_replace(writer.identity());
         let session = Arc::new(EngineSession {
             writer,
@@ -75,7 +76,8 @@ impl Sink for EngineSink {
             batches: Batches::new(),
             lost: OnceLock::new(),
             written: AtomicU64::new(0),
-            refreshed: Mutex::new(Refreshed { written: 0, rests_until: Instant::now() }),
+            refreshing: Mutex::new(()),
+            refreshed: watch::Sender::new(Refreshed { written: 0, rests_until: Instant::now() }),
         });
         *current = Some(session.clone());
         self.is_expected.store(false, SeqCst);
@@ -101,13 +103,12 @@ impl EngineSession {
 
     async fn refresh(&self) -> Result<()> {
         let needed = self.written.load(SeqCst);
-        let mut refreshed = self.refreshed.lock().await;
-        if refreshed.written < needed {
-            tokio::time::sleep_until(refreshed.rests_until).await;
+        let _refreshing = self.refreshing.lock().await;
+        if self.refreshed.borrow().written < needed {
             let (written, began) = (self.written.load(SeqCst), Instant::now());
             self.writer.refresh().await?;
             let rest = (began.elapsed() * REST_PER_REFRESH).min(LONGEST_REST);
-            *refreshed = Refreshed { written, rests_until: Instant::now() + rest };
+            self.refreshed.send_replace(Refreshed { written, rests_until: Instant::now() + rest });
         }
         Ok(())
     }
@@ -125,8 +126,21 @@ impl Session for EngineSession {
         self.unless_lost(self.refresh()).await
     }
 
-    async fn probe(&self) -> Result<()> {
+    fn rests_until(&self) -> Option<Instant> {
+        let refreshed = self.refreshed.borrow();
+        (refreshed.written < self.written.load(SeqCst)).then_some(refreshed.rests_until)
+    }
+
+    async fn reveal(&self) -> Result<()> {
+        self.unless_lost(self.writer.refresh()).await
+    }
+
+    async fn probe(&self) -> Result<bool> {
         self.unless_lost(self.writer.probe()).await
+    }
+
+    fn is_outdated(&self) -> bool {
+        self.writer.is_outdated()
     }
 
     fn preferred_bytes(&self) -> usize {

@@ -1,7 +1,8 @@
 //! What rea keeps in `_rea`: the primary key, and the part of the index that a document is in.
 //!
-//! An index has no place for notes, so the *name* of its primary key says who owns it. That is set
-//! in the step that creates the index, and no change of settings can remove it.
+//! An index has no place for notes, so the *name* of its primary key says who owns it, which
+//! generation it is and which settings it got. That is set in the step that creates the index,
+//! travels with it through a swap, and no change of settings can remove it.
 
 use std::fmt::Write;
 use std::hash::Hasher;
@@ -23,21 +24,33 @@ const MAX_KEY_BYTES: usize = 511;
 const HASHED_PREFIX: &str = "__";
 
 pub(super) struct Mark {
-    pub format: u64,
+    pub generation: u32,
+    /// A digest.
+    pub settings: String,
     pub owner: Owner,
 }
 
-pub(super) fn primary_key(Owner { deployment, database }: &Owner) -> String {
-    format!("{KEY_PREFIX}v{FORMAT}-{deployment}-{database}")
+fn versioned(primary_key: &str) -> Option<(u64, &str)> {
+    let (format, rest) = primary_key.strip_prefix(KEY_PREFIX)?.strip_prefix('v')?.split_once('-')?;
+    Some((format.parse().ok()?, rest))
+}
+
+pub(super) fn format(primary_key: &str) -> Option<u64> {
+    Some(versioned(primary_key)?.0)
 }
 
 impl Mark {
+    pub fn primary_key(&self) -> String {
+        let Self { generation, settings, owner: Owner { deployment, database } } = self;
+        format!("{KEY_PREFIX}v{FORMAT}-{generation}-{settings}-{deployment}-{database}")
+    }
+
     pub fn parse(primary_key: &str) -> Option<Self> {
-        let (format, rest) =
-            primary_key.strip_prefix(KEY_PREFIX)?.strip_prefix('v')?.split_once('-')?;
-        let (deployment, database) = rest.rsplit_once('-').unwrap_or_default();
+        let (generation, rest) = versioned(primary_key)?.1.split_once('-')?;
+        let (settings, rest) = rest.split_once('-')?;
+        let (deployment, database) = rest.rsplit_once('-')?;
         let owner = Owner { deployment: deployment.into(), database: database.into() };
-        Some(Self { format: format.parse().ok()?, owner })
+        Some(Self { generation: generation.parse().ok()?, settings: settings.into(), owner })
     }
 }
 

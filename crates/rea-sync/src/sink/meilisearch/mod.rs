@@ -1,29 +1,33 @@
-//! Meilisearch. It has no aliases, so readers and writes both use the index `NAME`; another
-//! generation can take its place by a swap. All that rea stores travels with an index through one.
+//! Meilisearch. It has no aliases, so the generation that readers use is the index `NAME` itself,
+//! and another takes its place by a swap.
 
 mod keys;
+mod place;
 mod query;
 mod reader;
 mod settings;
+mod shelf;
 mod tasks;
 mod writer;
 
-use std::sync::Arc;
-
 use async_trait::async_trait;
-use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::engine::{Client, Engine, Field, Owner, Result, Writer, newer_format};
-use super::{Expectation, IndexReader};
+use super::engine::{
+    Client, Engine, Owner, Result, Writer, generation_in, generation_name, newer_format,
+};
+use super::{Expectation, Vouch};
 use keys::{FORMAT, Mark};
+use place::Places;
 use settings::Settings;
 
 pub(super) struct Meilisearch {
+    /// By the readers' name.
     index: Index,
     owner: Owner,
     own_settings: Option<Map<String, Value>>,
+    places: Places,
 }
 
 #[derive(Clone)]
@@ -40,7 +44,18 @@ struct Description {
     primary_key: Option<String>,
 }
 
+#[derive(Deserialize)]
+struct Listed {
+    uid: String,
+    #[serde(flatten)]
+    description: Description,
+}
+
 impl Index {
+    fn named(&self, name: &str) -> Self {
+        Self { client: self.client.clone(), name: name.into() }
+    }
+
     fn path(&self, rest: &str) -> String {
         format!("indexes/{}{rest}", self.name)
     }
@@ -48,6 +63,16 @@ impl Index {
     async fn describe(&self) -> Result<Option<Description>> {
         let answer = self.client.get(&self.path("")).await?;
         if answer.lacks_index() { Ok(None) } else { answer.read().map(Some) }
+    }
+
+    async fn create(&self, mark: &Mark) -> Result<Description> {
+        let (Self { client, name }, primary_key) = (self, mark.primary_key());
+        let body = json!({ "uid": name, "primaryKey": primary_key });
+        let fault =
+            tasks::follow(client, tasks::uid(&client.post("indexes", &body).await?)?).await?;
+        let reason = fault.map(|fault| fault.reason).unwrap_or_default();
+        let created = self.describe().await?.filter(|it| it.primary_key == Some(primary_key));
+        created.ok_or_else(|| client.unavailable(format!("`{name}` could not be created: {reason}")))
     }
 }
 
@@ -58,82 +83,77 @@ impl Meilisearch {
         owner: Owner,
         own_settings: Option<Map<String, Value>>,
     ) -> Self {
-        Self { index: Index { client, name }, owner, own_settings }
+        Self { index: Index { client, name }, owner, own_settings, places: Places::default() }
     }
 
-    /// The index, if there is one. Another's is refused.
-    async fn find(&self) -> Result<Option<(Description, Owner)>> {
-        let Index { client, name } = &self.index;
-        let Some(found) = self.index.describe().await? else { return Ok(None) };
-        let mark = found.primary_key.as_deref().and_then(Mark::parse);
-        if let Some(mark) = mark.as_ref().filter(|mark| mark.format > FORMAT) {
-            return Err(client.refused(newer_format(name, mark.format)));
+    /// The index by the readers' name, if there is one, and then all that are named after it.
+    async fn list(&self) -> Result<Vec<Listed>> {
+        #[derive(Deserialize)]
+        struct Listing {
+            results: Vec<Listed>,
         }
-        let owner = mark.map(|mark| mark.owner);
-        let claim = self.owner.require_deployment(owner.as_ref(), name);
-        claim.map_err(|problem| client.refused(problem))?;
-        Ok(owner.map(|owner| (found, owner)))
+        let Index { client, name } = &self.index;
+        // One request is one moment, so no swap comes between its parts.
+        let Listing { mut results } = client.get(&format!("indexes?limit={}", u32::MAX)).await?.read()?;
+        results.retain(|it| generation_in(&it.uid).map_or(&*it.uid, |(index, _)| index) == name);
+        results.sort_by_key(|it| it.uid != *name);
+        Ok(results)
     }
 
-    async fn create(&self) -> Result<Description> {
-        let Index { client, name } = &self.index;
-        let body = json!({ "uid": name, "primaryKey": keys::primary_key(&self.owner) });
-        let fault =
-            tasks::follow(client, tasks::uid(&client.post("indexes", &body).await?)?).await?;
-        let reason = fault.map(|fault| fault.reason).unwrap_or_default();
-        let failed = || client.unavailable(format!("`{name}` could not be created: {reason}"));
-        Ok(self.find().await?.ok_or_else(failed)?.0)
+    /// Refuses another's index.
+    fn claim(&self, Listed { uid, description }: &Listed, vouch: &Vouch) -> Result<Mark> {
+        let primary_key = description.primary_key.as_deref().unwrap_or_default();
+        let (mark, client) = (Mark::parse(primary_key), &self.index.client);
+        if let Some(format) = keys::format(primary_key).filter(|format| *format > FORMAT) {
+            return Err(client.refused(newer_format(uid, format)));
+        }
+        let owner = mark.as_ref().map(|mark| &mark.owner);
+        let claim = self.owner.claim(owner, uid, &description.created_at, vouch);
+        claim.map_err(|problem| client.refused(problem))?;
+        Ok(mark.expect("an index without one is refused"))
+    }
+
+    fn find<'a>(
+        &self,
+        listed: &'a [Listed],
+        generation: u32,
+        vouch: &Vouch,
+    ) -> Option<(&'a Listed, Mark)> {
+        let mut own = listed.iter().filter_map(|it| Some((it, self.claim(it, vouch).ok()?)));
+        own.find(|(_, mark)| mark.generation == generation)
+    }
+
+    /// A swap leaves one generation under the name that another was created with.
+    fn free_name(&self, listed: &[Listed], generation: u32) -> String {
+        let mut names = (generation..).map(|number| generation_name(&self.index.name, number));
+        names.find(|name| listed.iter().all(|it| it.uid != *name)).expect("few names are taken")
     }
 }
 
 #[async_trait]
 impl Engine for Meilisearch {
-    async fn open(&self, expectation: &Expectation) -> Result<Box<dyn Writer>> {
-        let index = &self.index;
-        let found = match self.find().await? {
-            None => self.create().await?,
-            Some((found, owner)) => match self.owner.doubt(&owner, &index.name) {
-                Some(doubt) if !expectation.vouches_for(&found.created_at) => {
-                    return Err(index.client.refused(doubt));
-                }
-                _ => found,
-            },
+    async fn open(&self, generation: u32, expectation: &Expectation) -> Result<Box<dyn Writer>> {
+        let Expectation { fields, bookmark, vouch } = expectation;
+        let settings = Settings::new(fields, self.own_settings.as_ref());
+        let mut names = self.places.lock().await;
+        let listed = self.list().await?;
+        let (name, copy, is_outdated) = match self.find(&listed, generation, vouch) {
+            Some((found, mark)) => {
+                (found.uid.clone(), found.description.clone(), mark.settings != settings.digest())
+            }
+            None => {
+                // Settings that are refused would leave an index that is marked as having them.
+                settings.check(&self.index).await?;
+                let name = self.free_name(&listed, generation);
+                let mark = Mark { generation, settings: settings.digest(), owner: self.owner.clone() };
+                let created = self.index.named(&name).create(&mark).await?;
+                (name, created, false)
+            }
         };
-        // What a killed process sent must count when the index is compared with its tables.
-        let newest = tasks::newest_writes(index).await?.first().map(|task| task.uid);
-        if let Some(task) = newest {
-            tasks::follow(&index.client, task).await?;
-        }
-        let settings = Settings::new(&expectation.fields, self.own_settings.as_ref());
-        settings.apply(index, expectation.applied_to(&found.created_at)).await?;
-        let identity = format!("{} {}", found.created_at, settings.summary());
-        let bookmark = expectation.bookmark.clone();
-        let writer = writer::TaskWriter::open(index.clone(), found, identity, bookmark, newest);
-        Ok(Box::new(writer.await?))
-    }
-
-    async fn check(&self, fields: &[Field]) -> Result<Vec<String>> {
-        let (index, client) = (&self.index, &self.index.client);
-        let found = self.find().await?;
-        // Each body is refused, and so makes no task, once the key has been accepted.
-        let calls = [
-            (Method::POST, "indexes".into(), "indexes.create"),
-            (Method::POST, index.path("/documents"), "documents.add"),
-            (Method::POST, index.path("/documents/delete-batch"), "documents.delete"),
-            (Method::POST, index.path("/documents/fetch"), "documents.get"),
-            (Method::POST, index.path("/search"), "search"),
-        ];
-        for (method, path, action) in calls {
-            let answer = client.send(method, &path, "application/json", b"{".into()).await?;
-            answer.require_right(&format!("do `{action}`"))?;
-        }
-        client.get("tasks?limit=0").await?.require_right("do `tasks.get`")?;
-        client.get(&index.path("/settings")).await?.require_right("do `settings.get`")?;
-        Settings::new(fields, self.own_settings.as_ref()).check(index).await?;
-        Ok(Vec::from_iter(found.and_then(|(_, owner)| self.owner.doubt(&owner, &index.name))))
-    }
-
-    fn reader(&self) -> Arc<dyn IndexReader> {
-        Arc::new(reader::Reader(self.index.clone()))
+        names.insert(generation, name);
+        drop(names);
+        let place = self.places.of(&self.index, Some(generation));
+        settings.ensure(&*place.hold().await, is_outdated).await?;
+        Ok(Box::new(writer::TaskWriter::open(place, copy, is_outdated, bookmark.clone()).await?))
     }
 }

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::Index;
 use super::keys::{self, PART_FIELD, PARTS};
+use super::place::Place;
 use super::query::{Attributes, compile};
 use crate::plan::RESERVED_FIELD;
 use crate::sink::engine::{Answer, Result, envelope, search};
@@ -18,7 +19,7 @@ use crate::sink::{Document, Hit, Hits, IndexReader, Page};
 const DOCUMENTS_PER_PAGE: usize = 1_000;
 const SCORE_FIELD: &str = "_rankingScore";
 
-pub(super) struct Reader(pub Index);
+pub(super) struct Reader(pub Place);
 
 #[derive(Deserialize)]
 struct Fetched {
@@ -39,24 +40,28 @@ struct Score {
     score: f32,
 }
 
-impl Reader {
+impl Index {
     fn built<'a>(&self, answer: Answer<'a>) -> Result<Answer<'a>> {
-        if answer.lacks_index() { Err(self.0.client.not_built(&self.0.name)) } else { Ok(answer) }
+        if answer.lacks_index() { Err(self.client.not_built(&self.name)) } else { Ok(answer) }
     }
 
     async fn post(&self, path: &str, body: &Value) -> Result<Answer<'_>> {
-        self.built(self.0.client.post(&self.0.path(path), body).await?)
+        self.built(self.client.post(&self.path(path), body).await?)
     }
 
     fn document(&self, stored: &RawValue, added: &[&str]) -> Result<Document> {
         let found = envelope::unwrap(stored, added).ok();
         found.and_then(|(notes, doc)| Some(Document { id: keys::id(&notes)?, doc })).ok_or_else(|| {
-            self.0.client.unavailable(format!(
+            self.client.unavailable(format!(
                 "a document of `{}` shows no `{RESERVED_FIELD}`; see that rea created this index, and \
                  that `displayedAttributes` has that field",
-                self.0.name
+                self.name
             ))
         })
+    }
+
+    async fn count(&self) -> Result<u64> {
+        Ok(self.post("/documents/fetch", &json!({ "limit": 0 })).await?.read::<Fetched>()?.total)
     }
 
     /// Exactly `limit` documents, unless there are no more.
@@ -95,16 +100,16 @@ impl Reader {
 #[async_trait]
 impl IndexReader for Reader {
     async fn search(&self, query: &str, page: Page) -> Result<Hits> {
-        let Index { client, .. } = &self.0;
+        let index = self.0.hold().await;
         let mut attributes: Attributes =
-            self.built(client.get(&self.0.path("/settings")).await?)?.read()?;
+            index.built(index.client.get(&index.path("/settings")).await?)?.read()?;
         attributes.hide_own();
         let paths = attributes.paths();
         let mut body = compile(&paths.parse(query)?, &attributes, &paths)?;
         body["offset"] = page.offset.min(u32::MAX as usize).into();
         body["limit"] = page.limit.min(u32::MAX as usize).into();
         body["showRankingScore"] = true.into();
-        let answer = self.post("/search", &body).await?;
+        let answer = index.post("/search", &body).await?;
         if answer.status == StatusCode::BAD_REQUEST {
             return Err(search::refused(&answer));
         }
@@ -112,31 +117,36 @@ impl IndexReader for Reader {
         let hit = |stored: Box<RawValue>| {
             let Score { score } =
                 serde_json::from_str(stored.get()).map_err(|_| answer.strange())?;
-            let Document { id, doc } = self.document(&stored, &[SCORE_FIELD])?;
+            let Document { id, doc } = index.document(&stored, &[SCORE_FIELD])?;
             Ok(Hit { id, score, doc })
         };
         paths.explain(Hits { total, hits: hits.into_iter().map(hit).collect::<Result<_>>()? })
     }
 
     async fn get(&self, id: &str) -> Result<Option<Document>> {
-        let path = self.0.path(&format!("/documents/{}", keys::key(id)));
-        let answer = self.built(self.0.client.get(&path).await?)?;
+        let index = self.0.hold().await;
+        let path = index.path(&format!("/documents/{}", keys::key(id)));
+        let answer = index.built(index.client.get(&path).await?)?;
         if answer.status == StatusCode::NOT_FOUND && answer.fault().code == "document_not_found" {
             return Ok(None);
         }
-        self.document(&answer.read::<Box<RawValue>>()?, &[]).map(Some)
+        index.document(&answer.read::<Box<RawValue>>()?, &[]).map(Some)
+    }
+
+    fn rounds_numbers(&self) -> bool {
+        true
     }
 
     async fn ids(&self, after: Option<&str>, limit: usize) -> Result<Vec<String>> {
-        let page = self.page(after, limit, Some(RESERVED_FIELD)).await?;
+        let page = self.0.hold().await.page(after, limit, Some(RESERVED_FIELD)).await?;
         Ok(page.into_iter().map(|document| document.id).collect())
     }
 
     async fn documents(&self, after: Option<&str>, limit: usize) -> Result<Vec<Document>> {
-        self.page(after, limit.min(DOCUMENTS_PER_PAGE), None).await
+        self.0.hold().await.page(after, limit.min(DOCUMENTS_PER_PAGE), None).await
     }
 
     async fn count(&self) -> Result<u64> {
-        Ok(self.post("/documents/fetch", &json!({ "limit": 0 })).await?.read::<Fetched>()?.total)
+        self.0.hold().await.count().await
     }
 }

@@ -11,8 +11,6 @@ use crate::sink::engine::{Field, Result, short_digest};
 
 /// The default is 1,000, beyond which a search neither counts nor pages.
 const MAX_TOTAL_HITS: usize = 1_000_000;
-/// An update merges these with what they were, rather than replacing them.
-const MERGED: [&str; 3] = ["faceting", "pagination", "typoTolerance"];
 /// No version has a setting of this name.
 const NO_SETTING: &str = "_rea";
 
@@ -46,38 +44,31 @@ impl Settings {
         Self(settings)
     }
 
-    /// A digest, and the settings' names: enough to undo them when they leave the file.
-    pub fn summary(&self) -> String {
-        let names: Vec<_> = self.0.keys().map(String::as_str).collect();
-        format!("{} {}", short_digest(&json!(self.0).to_string()), names.join(" "))
+    pub fn digest(&self) -> String {
+        short_digest(&json!(self.0).to_string())
     }
 
-    /// `applied` is the summary of what this index was last given, if that is known.
-    pub async fn apply(&self, index: &Index, applied: Option<&str>) -> Result<()> {
-        if applied == Some(&self.summary()) {
-            let found: Value = index.client.get(&index.path("/settings")).await?.read()?;
-            let mut filterable = found["filterableAttributes"].as_array().into_iter().flatten();
-            if filterable.any(|name| name == PART_FIELD) {
-                return Ok(());
+    /// Gives them to an index that has none yet. Of another, only what rea needs is restored.
+    pub async fn ensure(&self, index: &Index, is_outdated: bool) -> Result<()> {
+        let (client, path) = (&index.client, index.path("/settings"));
+        let found: Value = client.get(&path).await?.read()?;
+        let mut filterable = found["filterableAttributes"].as_array().cloned().unwrap_or_default();
+        if filterable.contains(&PART_FIELD.into()) {
+            return Ok(());
+        }
+        filterable.push(PART_FIELD.into());
+        let settings =
+            if is_outdated { json!({ "filterableAttributes": filterable }) } else { json!(self.0) };
+        let answer = client.json(Method::PATCH, &path, &settings).await?;
+        if answer.status == StatusCode::BAD_REQUEST {
+            return Err(unfit(index, &answer.fault().reason));
+        }
+        match tasks::follow(client, tasks::uid(&answer)?).await? {
+            None => Ok(()),
+            Some(fault) => {
+                Err(client.unavailable(format!("its settings were not applied: {}", fault.reason)))
             }
         }
-        let earlier = applied.unwrap_or_default().split(' ').skip(1);
-        let undone = earlier.filter(|name| !self.0.contains_key(*name) || MERGED.contains(name));
-        let undone: Map<_, _> = undone.map(|name| (name.into(), Value::Null)).collect();
-        for settings in [&undone, &self.0].into_iter().filter(|settings| !settings.is_empty()) {
-            let client = &index.client;
-            let answer =
-                client.json(Method::PATCH, &index.path("/settings"), &json!(settings)).await?;
-            if answer.status == StatusCode::BAD_REQUEST {
-                return Err(unfit(index, &answer.fault().reason));
-            }
-            if let Some(fault) = tasks::follow(client, tasks::uid(&answer)?).await? {
-                return Err(
-                    client.unavailable(format!("its settings were not applied: {}", fault.reason))
-                );
-            }
-        }
-        Ok(())
     }
 
     /// The engine reports the first mistake that it meets, so one is added at the end: nothing is applied.

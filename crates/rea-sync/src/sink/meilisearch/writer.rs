@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::sync::Mutex;
 
+use super::place::Place;
 use super::tasks::{Shape, Task};
 use super::{Description, Index, keys, tasks};
 use crate::sink::Write;
@@ -22,9 +23,9 @@ use crate::sink::engine::{Bookmark, Fault, Result, Sent, Writer, envelope};
 const PREFERRED_BYTES: usize = 4 << 20;
 
 pub(super) struct TaskWriter {
-    index: Index,
+    place: Place,
     copy: Description,
-    identity: String,
+    is_outdated: bool,
     bookmark: Bookmark,
     /// Held until a task has ended. The engine would merge two that wait, and fail both for one's fault.
     turn: Mutex<()>,
@@ -43,26 +44,34 @@ struct Account {
 }
 
 impl TaskWriter {
-    /// Without a bookmark a load is owed, so tasks up to `newest_task` do not matter.
     pub async fn open(
-        index: Index,
+        place: Place,
         copy: Description,
-        identity: String,
+        is_outdated: bool,
         bookmark: Bookmark,
-        newest_task: Option<u64>,
     ) -> Result<Self> {
-        let fresh = Account { through: newest_task, own: None, in_doubt: None };
+        // What a killed process sent must count when the index is compared with its tables.
+        let newest = {
+            let index = place.hold().await;
+            let newest = tasks::newest_writes(&index).await?.first().map(|task| task.uid);
+            if let Some(task) = newest {
+                tasks::follow(&index.client, task).await?;
+            }
+            newest
+        };
+        // Without a bookmark a load is owed, so earlier tasks do not matter.
+        let fresh = Account { through: newest, own: None, in_doubt: None };
         let account = Mutex::new(bookmark.read(&copy.created_at).await?.unwrap_or(fresh));
-        let writer = Self { index, copy, identity, bookmark, turn: Mutex::new(()), account };
+        let writer = Self { place, copy, is_outdated, bookmark, turn: Mutex::new(()), account };
         writer.probe().await?;
         Ok(writer)
     }
 
     /// Fails unless the index is the same one, and holds only what this writer knows of.
-    async fn audit(&self, account: &mut Account) -> Result<()> {
-        let Index { client, name } = &self.index;
+    async fn audit(&self, index: &Index, account: &mut Account) -> Result<()> {
+        let Index { client, name } = index;
         let (found, newest) =
-            tokio::try_join!(self.index.describe(), tasks::newest_writes(&self.index))?;
+            tokio::try_join!(index.describe(), tasks::newest_writes(index))?;
         if found.as_ref() != Some(&self.copy) {
             return Err(client.lost(name));
         }
@@ -96,13 +105,14 @@ impl TaskWriter {
         content_type: &'static str,
         body: Vec<u8>,
     ) -> Result<Sent> {
-        let client = &self.index.client;
+        let index = self.place.hold().await;
+        let client = &index.client;
         let mut account = self.account.lock().await;
         // Adding documents would create the index, were it gone.
-        self.audit(&mut account).await?;
+        self.audit(&index, &mut account).await?;
         account.in_doubt = Some(shape);
         self.bookmark.keep(&self.copy.created_at, &*account).await?;
-        let answer = client.send(Method::POST, &self.index.path(path), content_type, body).await?;
+        let answer = client.send(Method::POST, &index.path(path), content_type, body).await?;
         account.in_doubt.take_if(|_| answer.status.is_client_error());
         let fault = match answer.status {
             StatusCode::PAYLOAD_TOO_LARGE => return Ok(Sent::TooLarge),
@@ -135,7 +145,11 @@ fn is_a_documents(Fault { code, .. }: &Fault) -> bool {
 #[async_trait]
 impl Writer for TaskWriter {
     fn identity(&self) -> String {
-        self.identity.clone()
+        self.copy.created_at.clone()
+    }
+
+    fn is_outdated(&self) -> bool {
+        self.is_outdated
     }
 
     async fn send(&self, writes: &[Write]) -> Result<Sent> {
@@ -165,13 +179,15 @@ impl Writer for TaskWriter {
 
     /// What a task has applied is searchable.
     async fn refresh(&self) -> Result<()> {
-        self.probe().await
+        self.probe().await.map(drop)
     }
 
-    async fn probe(&self) -> Result<()> {
+    async fn probe(&self) -> Result<bool> {
+        let index = self.place.hold().await;
         let mut account = self.account.lock().await;
-        self.audit(&mut account).await?;
-        self.bookmark.keep(&self.copy.created_at, &*account).await
+        self.audit(&index, &mut account).await?;
+        self.bookmark.keep(&self.copy.created_at, &*account).await?;
+        Ok(self.place.is_served(&index))
     }
 
     fn preferred_bytes(&self) -> usize {

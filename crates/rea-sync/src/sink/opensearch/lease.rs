@@ -33,6 +33,15 @@ fn write_aliases(generation: &Generation) -> impl Iterator<Item = (&String, u64)
     })
 }
 
+/// All of the actions take effect in one step.
+pub(super) async fn change_aliases(client: &Client, actions: Vec<Value>) -> Result<()> {
+    let answer = client.post("_aliases", &json!({ "actions": actions })).await?;
+    if answer.read::<Value>()?["acknowledged"] != true {
+        return Err(client.unavailable("not all of its nodes answer; check the cluster's health"));
+    }
+    Ok(())
+}
+
 /// Epochs only rise, so an index that lacks one that it had has been taken back.
 fn require_reached(client: &Client, generation: &Generation, epoch: u64) -> Result<()> {
     if write_aliases(generation).map(|(_, epoch)| epoch).max().unwrap_or(0) < epoch {
@@ -78,7 +87,6 @@ pub(super) struct Lease {
     bookmark: Bookmark,
     /// The last epoch that the engine has acknowledged.
     begun: AtomicU64,
-    readers_alias: String,
     epochs: Arc<Epochs>,
     /// The last version given out.
     version: Mutex<u64>,
@@ -98,7 +106,6 @@ impl Lease {
     pub async fn take(
         client: &Client,
         generation: &Generation,
-        readers_alias: &str,
         epochs: Arc<Epochs>,
         bookmark: Bookmark,
     ) -> Result<Self> {
@@ -109,7 +116,6 @@ impl Lease {
             copy,
             bookmark,
             begun: AtomicU64::new(0),
-            readers_alias: readers_alias.into(),
             epochs,
             version: Mutex::new(0),
             ended: AtomicU64::new(0),
@@ -131,15 +137,7 @@ impl Lease {
         let action = |verb: &str, alias: &str| json!({ verb: { "index": index, "alias": alias } });
         let mut actions = vec![action("add", &alias(index, epoch))];
         actions.extend(write_aliases(generation).map(|(old, _)| action("remove", old)));
-        if !generation.aliases.contains_key(&self.readers_alias) {
-            actions.push(action("add", &self.readers_alias));
-        }
-        let answer = client.post("_aliases", &json!({ "actions": actions })).await?;
-        if answer.read::<Value>()?["acknowledged"] != true {
-            return Err(
-                client.unavailable("not all of its nodes answer; check the cluster's health")
-            );
-        }
+        change_aliases(client, actions).await?;
         self.begun.store(epoch, SeqCst);
         Ok(epoch << COUNTER_BITS)
     }
@@ -152,10 +150,6 @@ impl Lease {
         let found = found.filter(|found| found.copy() == self.copy);
         let found = found.ok_or_else(|| client.lost(&self.generation))?;
         self.epochs.require_latest(client, &found)?;
-        // Whoever took the alias away may have given the name to another index, which must be looked at.
-        if !found.aliases.contains_key(&self.readers_alias) {
-            return Err(client.lost(&self.readers_alias));
-        }
         require_reached(client, &found, begun)?;
         Ok(found)
     }

@@ -1,6 +1,6 @@
 //! The settings and mappings that an index should have, and reading back those that it has.
 
-use std::collections::BTreeMap;
+use std::collections::HashSet;
 
 use serde_json::{Map, Value, json};
 
@@ -43,8 +43,6 @@ pub(super) struct Mapping {
     pub settings: Map<String, Value>,
     pub mappings: Value,
     pub digest: String,
-    /// The fields whose words are copied to `_rea.text`.
-    pub untyped: Vec<Field>,
     is_derived: bool,
 }
 
@@ -64,11 +62,9 @@ impl Mapping {
             ));
         }
         let untyped = fields.iter().filter(|field| own.is_none() && field.is_untyped());
-        let untyped: Vec<_> = untyped.cloned().collect();
         let mut whole = own.map_or_else(|| derived(fields), |own| own.clone().into());
         let (mut settings, mut mappings) = (Map::new(), whole["mappings"].take());
         flatten("", &whole["settings"], &mut settings);
-        // An open index cannot change its analyzers, so a file that is added later must keep this one.
         if !settings.keys().any(|key| key.starts_with(&format!("{DEFAULT_ANALYZER}."))) {
             let folding =
                 json!({ "tokenizer": "standard", "filter": ["lowercase", "asciifolding"] });
@@ -77,7 +73,7 @@ impl Mapping {
 
         let notes = &mut mappings["properties"][RESERVED_FIELD];
         *notes = json!({ "properties": { "id": { "type": "keyword" } } });
-        for field in &untyped {
+        for field in untyped {
             notes["properties"]["text"]["properties"][field.dotted()] = json!({ "type": "text" });
         }
         let digest = short_digest(&json!([settings, mappings]).to_string());
@@ -87,9 +83,8 @@ impl Mapping {
             "database": owner.database,
             "index": index,
             "mapping": digest,
-            "settings": Vec::from_iter(settings.keys()),
         });
-        Ok(Self { settings, mappings, digest, untyped, is_derived: own.is_none() })
+        Ok(Self { settings, mappings, digest, is_derived: own.is_none() })
     }
 
     /// For creating an index.
@@ -163,33 +158,11 @@ fn flatten(path: &str, value: &Value, flat: &mut Map<String, Value>) {
     flat.insert(format!("index.{}", path.strip_prefix(".index.").unwrap_or(&path[1..])), value);
 }
 
-/// Why an index with the `live` mappings cannot take the `wanted` ones, if a field says so.
-pub(super) fn conflict(live: &Value, wanted: &Value) -> Option<String> {
-    // Each with its default, and whether leaving it out asks for that rather than for no change.
-    let fixed = [
-        ("type", "object", true),
-        ("analyzer", "default", true),
-        ("index", "true", true),
-        ("enabled", "true", false),
-    ];
-    let live = definitions(live);
-    definitions(wanted).into_iter().find_map(|(path, wanted)| {
-        let live = live.get(&path)?;
-        fixed.iter().find_map(|&(key, default, is_implied)| {
-            let old = live.get(key).map_or(default.into(), text);
-            let new = wanted.get(key).map(text).or(is_implied.then(|| default.into()))?;
-            (old != new).then(|| format!("`{key}` of `{path}` is `{old}`, and would be `{new}`"))
-        })
-    })
-}
-
-/// Every field and object, by its path.
-fn definitions(mappings: &Value) -> BTreeMap<String, &Value> {
-    let mut found = BTreeMap::new();
-    for_each_field(mappings, |path, field, _| {
-        found.insert(path, field);
-    });
-    found
+/// Those of `fields` whose words an index with these mappings takes under `_rea.text`.
+pub(super) fn copied_fields(fields: &[Field], mappings: &Value) -> Vec<Field> {
+    let mapped: HashSet<_> = mapped_fields(mappings).into_iter().map(|field| field.path).collect();
+    let is_copied = |field: &&Field| mapped.contains(&format!("{TEXT_PREFIX}{}", field.dotted()));
+    fields.iter().filter(is_copied).cloned().collect()
 }
 
 /// `visit` also gets the innermost field of type `nested` that each is in.

@@ -1,4 +1,4 @@
-//! Reads through the alias. Nothing filters `_source`, as the engine would then round its numbers.
+//! Reads through the alias, or one generation. Nothing filters `_source`, as the engine would then round its numbers.
 
 use async_trait::async_trait;
 use reqwest::StatusCode;
@@ -39,7 +39,7 @@ struct FoundHits {
 
 #[derive(Deserialize)]
 struct Stored {
-    #[serde(rename = "_id")]
+    #[serde(rename = "_id", default)]
     engine_id: String,
     #[serde(rename = "_score")]
     score: Option<f32>,
@@ -80,24 +80,34 @@ impl Reader {
         Ok(Document { id: stored.id().into(), doc })
     }
 
-    /// In byte order of id. It holds no state in the engine, so it can go on after any pause.
-    async fn page(&self, after: Option<&str>, size: usize, source: bool) -> Result<Vec<Stored>> {
-        let has_id = json!({ "exists": { "field": ID_FIELD } });
+    async fn own_page(&self, after: Option<&str>, size: usize, source: bool) -> Result<Vec<Stored>> {
         let follows = after.map(|after| json!({ "range": { ID_FIELD: { "gt": after } } }));
-        let own = self.find::<Found>(json!({
-            "query": follows.as_ref().unwrap_or(&has_id),
+        let found = self.find::<Found>(json!({
+            "query": follows.unwrap_or_else(has_id),
             "sort": [by_id()],
             "size": size,
-            "_source": source,
+            // Without `_id`, no stored document has to be unpacked.
+            "stored_fields": if source { "_source" } else { "_none_" },
             "track_total_hits": false,
         }));
+        Ok(found.await?.hits.hits)
+    }
+
+    /// The first ids of those that rea wrote.
+    pub async fn own_ids(&self, count: usize) -> Result<Vec<String>> {
+        Ok(self.own_page(None, count, false).await?.iter().map(|it| it.id().into()).collect())
+    }
+
+    /// In byte order of id. It holds no state in the engine, so it can go on after any pause.
+    async fn page(&self, after: Option<&str>, size: usize, source: bool) -> Result<Vec<Stored>> {
+        let (own, has_id) = (self.own_page(after, size, source), has_id());
         let others = self.find::<Found>(json!({
             "query": { "bool": { "must_not": has_id } },
             "size": MAX_PAGE,
             "_source": source,
         }));
         let (own, others) = tokio::try_join!(own, others)?;
-        let (mut page, others) = (own.hits.hits, others.hits.hits);
+        let (mut page, others) = (own, others.hits.hits);
         if others.len() == MAX_PAGE {
             return Err(self.client.unavailable(format!(
                 "`{}` holds {MAX_PAGE} or more documents that rea did not write; delete those that \
@@ -110,6 +120,10 @@ impl Reader {
         page.truncate(size);
         Ok(page)
     }
+}
+
+fn has_id() -> Value {
+    json!({ "exists": { "field": ID_FIELD } })
 }
 
 fn by_id() -> Value {
@@ -144,18 +158,28 @@ impl IndexReader for Reader {
     }
 
     async fn get(&self, id: &str) -> Result<Option<Document>> {
+        let found = self.get_many(&[id.into()]).await?.pop().flatten();
+        Ok(found.map(|doc| Document { id: id.into(), doc }))
+    }
+
+    async fn get_many(&self, ids: &[String]) -> Result<Vec<Option<Box<RawValue>>>> {
         #[derive(Deserialize)]
         struct Got {
-            docs: [Stored; 1],
+            docs: Vec<Stored>,
         }
         // In a path, an id such as `..` would not arrive.
-        let Got { docs: [stored] } =
-            self.ask("_mget", &json!({ "ids": [engine_id(id)] })).await?.read()?;
-        match (&stored.error, &stored.source) {
+        let body = json!({ "ids": Vec::from_iter(ids.iter().map(|id| engine_id(id))) });
+        let answer = self.ask("_mget", &body).await?;
+        let Got { docs } = answer.read()?;
+        if docs.len() != ids.len() {
+            return Err(answer.strange());
+        }
+        let read = |stored: Stored| match (&stored.error, &stored.source) {
             (Some(error), _) => Err(self.client.unavailable(self.client.fault(error).reason)),
             (None, None) => Ok(None),
-            (None, Some(_)) => Ok(Some(Document { id: id.into(), ..self.document(&stored)? })),
-        }
+            (None, Some(_)) => Ok(Some(self.document(&stored)?.doc)),
+        };
+        docs.into_iter().map(read).collect()
     }
 
     async fn ids(&self, after: Option<&str>, limit: usize) -> Result<Vec<String>> {

@@ -11,8 +11,11 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::blame::Blame;
+use super::generation::Generation;
 use super::lease::Lease;
-use super::pipeline;
+use super::mapping::copied_fields;
+use super::witnesses::Witnesses;
+use super::{OpenSearch, pipeline};
 use crate::sink::Write;
 use crate::sink::engine::{
     Answer, Client, Failure, Fault, Field, Result, Sent, Writer, digest, envelope,
@@ -33,10 +36,14 @@ pub(super) fn engine_id(id: &str) -> Cow<'_, str> {
 pub(super) struct BulkWriter {
     client: Client,
     lease: Lease,
+    readers_alias: String,
     identity: String,
+    is_outdated: bool,
+    /// The fields whose words are copied to `_rea.text`.
     untyped: Vec<Field>,
     /// Whether the last document failed for want of an ingest pipeline.
     missed_pipeline: AtomicBool,
+    pub witnesses: Witnesses,
 }
 
 #[derive(Serialize)]
@@ -65,8 +72,23 @@ struct Outcome {
 }
 
 impl BulkWriter {
-    pub fn new(client: Client, lease: Lease, identity: String, untyped: Vec<Field>) -> Self {
-        Self { client, lease, identity, untyped, missed_pipeline: AtomicBool::new(false) }
+    pub fn new(
+        index: &OpenSearch,
+        lease: Lease,
+        generation: &Generation,
+        fields: &[Field],
+        is_outdated: bool,
+    ) -> Self {
+        Self {
+            client: index.client.clone(),
+            lease,
+            readers_alias: index.name.clone(),
+            identity: generation.copy(),
+            is_outdated,
+            untyped: copied_fields(fields, &generation.mappings),
+            missed_pipeline: AtomicBool::new(false),
+            witnesses: Witnesses::default(),
+        }
     }
 
     fn body(&self, writes: &[Write], version: u64) -> Vec<u8> {
@@ -186,7 +208,12 @@ impl Writer for BulkWriter {
         self.identity.clone()
     }
 
+    fn is_outdated(&self) -> bool {
+        self.is_outdated
+    }
+
     async fn send(&self, writes: &[Write]) -> Result<Sent> {
+        self.witnesses.before(writes);
         let turn = self.lease.turn(&self.client).await?;
         let answer = bulk(&self.client, &turn.alias, self.body(writes, turn.version)).await?;
         if let 401 | 403 | 413 | 429 = answer.status.as_u16() {
@@ -225,6 +252,9 @@ impl Writer for BulkWriter {
         if writes.iter().any(|write| write.json.is_some()) {
             self.missed_pipeline.store(missed_pipeline, Relaxed);
         }
+        if spoiled.is_none() && failures.is_empty() {
+            self.witnesses.add(writes.iter().filter(|write| write.json.is_some()).map(|write| &write.id));
+        }
         Ok(spoiled.map_or(Sent::Judged(failures), Sent::Spoiled))
     }
 
@@ -240,11 +270,13 @@ impl Writer for BulkWriter {
         Ok(())
     }
 
-    async fn probe(&self) -> Result<()> {
+    async fn probe(&self) -> Result<bool> {
         let found = self.lease.verify(&self.client).await?;
         self.lease.remember().await?;
+        self.witnesses.require_any(&self.client, &found.name).await?;
         let was_missed = self.missed_pipeline.load(Relaxed);
-        pipeline::require_all(&self.client, &found.settings, was_missed).await
+        pipeline::require_all(&self.client, &found.settings, was_missed).await?;
+        Ok(found.aliases.contains_key(&self.readers_alias))
     }
 
     fn preferred_bytes(&self) -> usize {

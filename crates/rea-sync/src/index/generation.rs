@@ -1,0 +1,277 @@
+//! One generation of an index in a running service: what its stages share, and how it is doing.
+
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use rea_bus::Retry;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::roster::Member;
+use super::{Context, Upstream};
+use crate::config::{Definition, IndexConfig};
+use crate::error::{Error, Result};
+use crate::journal::{Journal, Topics, generation_key};
+use crate::reconcile::Comparison;
+use crate::sink::{IndexReader, Shelf, Sink};
+use crate::source::Barriers;
+
+/// An outage is never a reason to give up on a change.
+pub(crate) const RETRY: Retry =
+    Retry::forever().backoff(Duration::from_millis(100), Duration::from_secs(5));
+
+pub(crate) struct Generation {
+    pub config: Arc<IndexConfig>,
+    pub number: u32,
+    /// The file's, or one from before an edit.
+    pub definition: Definition,
+    /// Names it in the log and on the bus.
+    pub key: String,
+    pub topics: Topics,
+    pub journal: Journal,
+    pub source: Arc<Upstream>,
+    pub duty: watch::Sender<Duty>,
+    pub sink: Arc<dyn Sink>,
+    pub reader: Arc<dyn IndexReader>,
+    pub health: watch::Sender<Health>,
+    /// Passed once the sink has been looked at, and any load that this calls for is in the log; or
+    /// once `health` says why that needs a person.
+    pub probes: Barriers,
+    /// Counts the times that work already done, or logged, was replaced by a load with a later origin.
+    pub setbacks: AtomicU64,
+    /// How many ids of loads and fan-outs this process has dealt with.
+    pub bulk_done: AtomicU64,
+    /// Whether its sink has said that it would get another mapping now.
+    pub is_outdated: AtomicBool,
+    /// Set while its stages run.
+    pub comparison: watch::Sender<Option<Arc<Comparison>>>,
+    /// Ids that are taken out of this set as they are built.
+    pub untouched: Mutex<HashSet<String>>,
+    /// Whoever may write to its topics or its sink holds a receiver.
+    pub workers: watch::Sender<()>,
+    /// Whoever cannot wait for the sink to rest between commits holds a receiver.
+    hurried: watch::Sender<()>,
+    hurry_begun: tokio::sync::Notify,
+    is_open: AtomicBool,
+}
+
+/// What its index wants of it.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub(crate) struct Duty {
+    pub is_serving: bool,
+    pub is_refilled: bool,
+    pub is_retired: bool,
+    /// For loads and fan-outs, in documents a second.
+    pub rate: Option<u32>,
+    pub hold: Hold,
+}
+
+/// While it is held, documents that have been read are not written.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub(crate) enum Hold {
+    #[default]
+    Free,
+    Until(Instant),
+    Held,
+}
+
+/// The parts that can fail, each on its own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Stage {
+    Start,
+    Sink,
+    Sweep,
+    Select,
+    Resolve,
+    Build,
+    Commit,
+}
+
+#[derive(Default)]
+pub(crate) struct Health {
+    problems: std::collections::BTreeMap<Stage, Error>,
+    pub last_error: Option<String>,
+}
+
+impl Health {
+    /// What is wrong now; what needs a person comes first.
+    pub fn problem(&self) -> Option<&Error> {
+        self.problems.values().min_by_key(|error| matches!(error, Error::Transient(_)))
+    }
+
+    /// Why the index is not running at all.
+    pub fn start_problem(&self) -> Option<&Error> {
+        self.problems.get(&Stage::Start)
+    }
+
+    pub fn is_failing(&self, stage: Stage) -> bool {
+        self.problems.contains_key(&stage)
+    }
+}
+
+impl Generation {
+    pub fn new(
+        config: &Arc<IndexConfig>,
+        Member { number, definition }: &Member,
+        shelf: &Arc<dyn Shelf>,
+        context: &Context,
+    ) -> Arc<Self> {
+        // The file's own knows its lines.
+        let definition = if *definition == config.definition { &config.definition } else { definition };
+        let (key, source) = (generation_key(&config.name, *number), context.source(&definition.source));
+        let (sink, reader) = shelf.clone().generation(*number);
+        let (duty, health, probes, setbacks, bulk_done, is_outdated) = Default::default();
+        let (comparison, untouched, workers, hurried, hurry_begun, is_open) = Default::default();
+        let generation = Self {
+            config: config.clone(),
+            number: *number,
+            definition: definition.clone(),
+            topics: Topics::of(&key),
+            key,
+            journal: context.journal.clone(),
+            source: source.clone().unwrap_or_default(),
+            duty,
+            sink,
+            reader,
+            health,
+            probes,
+            setbacks,
+            bulk_done,
+            is_outdated,
+            comparison,
+            untouched,
+            workers,
+            hurried,
+            hurry_begun,
+            is_open,
+        };
+        if source.is_none() {
+            let name = &definition.source;
+            let problem = format!("its earlier source `{name}` is no longer in the file");
+            generation.record(Stage::Start, Some(&Error::Blocked(problem)));
+            generation.source.barriers.pass(u64::MAX);
+        }
+        Arc::new(generation)
+    }
+
+    /// Returns once all that was committed before the call is searchable in it, or with what needs
+    /// a person. Later writes do not prolong it.
+    pub async fn caught_up(&self) -> Result<Result<()>> {
+        // This also has a pipeline that is held up look again, so `health` is fresh.
+        self.source.barriers.wait().await;
+        let cannot_start = |health: &Health| health.start_problem().filter(|e| e.needs_a_person()).cloned();
+        loop {
+            let setbacks = self.setbacks.load(SeqCst);
+            tokio::select! {
+                biased;
+                problem = self.problem(cannot_start) => return Ok(Err(problem)),
+                () = self.probes.wait() => {}
+            }
+            if let Err(problem) = self.drained().await? {
+                return Ok(Err(problem));
+            }
+            if self.setbacks.load(SeqCst) == setbacks {
+                return Ok(Ok(()));
+            }
+        }
+    }
+
+    /// Waits for the work that the log holds for it now, or returns what needs a person.
+    pub async fn drained(&self) -> Result<Result<()>> {
+        let stuck = |health: &Health| health.problem().filter(|e| e.needs_a_person()).cloned();
+        let (topics, now) = (self.topics.all(), self.journal.new_origin());
+        tokio::select! {
+            biased;
+            problem = self.problem(stuck) => Ok(Err(problem)),
+            drained = self.journal.drained(&topics, now) => drained.map(Ok),
+        }
+    }
+
+    async fn problem(&self, find: impl Fn(&Health) -> Option<Error>) -> Error {
+        let mut found = None;
+        let mut health = self.health.subscribe();
+        let is_found = |health: &Health| {
+            found = find(health);
+            found.is_some()
+        };
+        let _ = health.wait_for(is_found).await;
+        found.expect("the sender is `self`'s, so the wait cannot fail")
+    }
+
+    pub async fn until(&self, holds: impl Fn(&Duty) -> bool) {
+        let _ = self.duty.subscribe().wait_for(holds).await;
+    }
+
+    pub async fn until_free(&self) {
+        loop {
+            let hold = self.duty.borrow().hold;
+            let changed = self.until(|duty| duty.hold != hold);
+            match hold {
+                Hold::Free => return,
+                Hold::Held => changed.await,
+                Hold::Until(end) if end <= Instant::now() => return,
+                Hold::Until(end) => drop(tokio::time::timeout_at(end, changed).await),
+            }
+        }
+    }
+
+    /// While the result lives, its sink does not rest between commits.
+    pub fn hurry(&self) -> watch::Receiver<()> {
+        let hurry = self.hurried.subscribe();
+        self.hurry_begun.notify_waiters();
+        hurry
+    }
+
+    pub async fn until_hurried(&self) {
+        let begun = self.hurry_begun.notified();
+        if self.hurried.is_closed() {
+            begun.await;
+        }
+    }
+
+    /// Whether its sink has a session, so that the log holds all the work that it needs.
+    pub fn is_open(&self) -> bool {
+        self.is_open.load(SeqCst)
+    }
+
+    pub fn set_open(&self, is_open: bool) {
+        self.is_open.store(is_open, SeqCst);
+    }
+
+
+    /// Notes how a stage's last attempt went. Returns whether that is news.
+    pub fn record(&self, stage: Stage, error: Option<&Error>) -> bool {
+        self.health.send_if_modified(|health| {
+            let Some(error) = error else { return health.problems.remove(&stage).is_some() };
+            health.last_error = Some(error.to_string());
+            health.problems.insert(stage, error.clone()).as_ref() != Some(error)
+        })
+    }
+
+    /// As `record`, and logs news, so that an outage takes two lines however long it lasts.
+    pub fn report<T>(&self, stage: Stage, outcome: Result<T>) -> Result<T> {
+        let error = outcome.as_ref().err();
+        match (self.record(stage, error), error) {
+            (true, Some(error)) => tracing::warn!("{self}: {error}"),
+            (true, None) => tracing::info!("{self} is working again"),
+            (false, _) => {}
+        }
+        outcome
+    }
+
+    /// Forgets the problems of stages that have stopped.
+    pub fn clear_running_stages(&self) {
+        self.health.send_modify(|health| health.problems.retain(|stage, _| *stage == Stage::Start));
+    }
+}
+
+impl std::fmt::Display for Generation {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if !self.duty.borrow().is_serving {
+            write!(f, "generation {} of ", self.number)?;
+        }
+        write!(f, "index `{}`", self.config.name)
+    }
+}

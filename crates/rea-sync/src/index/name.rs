@@ -1,0 +1,128 @@
+//! Keeping the roster and the sink agreed on which generation has the readers' name.
+
+use rea_log::Commit;
+
+use super::{Editing, Generation, Index, followed};
+use crate::error::{Error, Result};
+use crate::journal::generation_key;
+use crate::sink::{Holder, SinkError, Survey, Vouch};
+
+impl Index {
+    pub async fn vouch(&self, force: bool) -> Result<Vouch> {
+        let (roster, mut known) = (self.lineup().roster.clone(), Vec::new());
+        let retired = roster.retired.iter().map(|retired| retired.number);
+        for number in Vec::from_iter(roster.members().map(|member| member.number).chain(retired)) {
+            let key = generation_key(self.name(), number);
+            known.extend(followed::known_copy(self.journal(), &key).await?);
+        }
+        Ok(Vouch { known, force })
+    }
+
+    /// Looks at the sink, and brings the roster in line with it.
+    pub async fn survey(&self, force: bool) -> Result<Survey> {
+        self.survey_while(&mut self.editing.lock().await, force).await
+    }
+
+    pub(super) async fn survey_while(&self, editing: &mut Editing<'_>, force: bool) -> Result<Survey> {
+        let vouch = self.vouch(force).await?;
+        self.finish_switch(editing, &vouch).await?;
+        let survey = self.shelf.survey(&vouch).await.map_err(Error::from_opening)?;
+        let lineup = self.lineup();
+        let moved = match survey.holder {
+            Holder::Generation(number) => Some(number).filter(|n| *n != lineup.serving.number),
+            Holder::Nobody | Holder::Stranger(_) => None,
+        };
+        let is_other = moved == lineup.other.as_ref().map(|other| other.number);
+        if let Some(number) = moved {
+            let name = self.name();
+            tracing::info!("index `{name}`: readers use generation {number}, so rea goes on with that");
+            if !is_other {
+                let mut commit = Commit::default();
+                followed::note_left_behind(self.journal(), &generation_key(name, number), &mut commit).await?;
+                self.journal().log.commit(commit).await?;
+            }
+        }
+        self.edit(editing, false, |roster, facts| {
+            roster.avoid(survey.last_number);
+            match moved {
+                Some(_) if is_other => roster.switched(facts),
+                Some(number) => roster.restart_from(number, facts),
+                None => {}
+            }
+            Ok(())
+        })
+        .await?;
+        Ok(survey)
+    }
+
+    /// If the roster says that a switch has begun, ends it one way or the other.
+    pub(super) async fn finish_switch(&self, editing: &mut Editing<'_>, vouch: &Vouch) -> Result<()> {
+        let lineup = self.lineup();
+        let rebuild = lineup.roster.rebuild().filter(|rebuild| rebuild.is_switching);
+        let Some((next, rebuild)) = lineup.next().zip(rebuild) else { return Ok(()) };
+        let served = self.shelf.serve(next.number, rebuild.options.adopt, vouch).await;
+        if let Err(unsure @ SinkError::Unavailable(_)) = served {
+            return Err(unsure.into());
+        }
+        let has_served = followed::known_copy(self.journal(), &lineup.serving.key).await?.is_some();
+        self.edit(editing, false, |roster, facts| {
+            if served.is_err() {
+                roster.rebuild_mut().into_iter().for_each(|rebuild| rebuild.is_switching = false);
+                return Ok(());
+            }
+            roster.switched(facts);
+            if !has_served {
+                roster.retire_other(facts);
+            }
+            Ok(())
+        })
+        .await?;
+        served.map_err(Error::from_opening)?;
+        tracing::info!("index `{}`: readers now use generation {}", self.name(), next.number);
+        Ok(())
+    }
+
+    /// While a stranger has the name, only a generation that is to adopt it may be written.
+    pub fn admit(&self, generation: &Generation, survey: &Survey) -> Result<()> {
+        let (lineup, duty) = (self.lineup(), *generation.duty.borrow());
+        let adopts = !duty.is_serving && lineup.roster.rebuild().is_some_and(|it| it.options.adopt);
+        match &survey.holder {
+            _ if duty.is_retired => Err(Error::Transient("it is no longer needed".into())),
+            Holder::Stranger(refusal) if !adopts => Err(Error::from_opening(refusal.clone())),
+            _ => Ok(()),
+        }
+    }
+
+    /// For when a generation has a new session, which shows that this process has the index.
+    pub async fn opened(&self, generation: &Generation, survey: &Survey, force: bool) -> Result<()> {
+        let mut editing = self.editing.lock().await;
+        let is_serving = generation.duty.borrow().is_serving;
+        if is_serving && matches!(survey.holder, Holder::Nobody) {
+            self.take_name(generation, force).await?;
+        }
+        self.edit(&mut editing, force, |roster, facts| {
+            roster.retire_unknown(survey.own.iter().copied().filter(|_| is_serving), facts);
+            Ok(())
+        })
+        .await
+    }
+
+    /// For when a session has said whether its generation has the name.
+    pub async fn follow_name(&self, generation: &Generation, is_served: bool, force: bool) -> Result<()> {
+        if is_served == generation.duty.borrow().is_serving {
+            return Ok(());
+        }
+        let mut editing = self.editing.lock().await;
+        let survey = self.survey_while(&mut editing, force).await?;
+        self.admit(generation, &survey)?;
+        if generation.duty.borrow().is_serving && matches!(survey.holder, Holder::Nobody) {
+            self.take_name(generation, force).await?;
+        }
+        Ok(())
+    }
+
+    async fn take_name(&self, generation: &Generation, force: bool) -> Result<()> {
+        let vouch = self.vouch(force).await?;
+        self.shelf.serve(generation.number, false, &vouch).await.map_err(Error::from_opening)
+    }
+}
