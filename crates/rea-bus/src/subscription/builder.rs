@@ -152,6 +152,36 @@ impl<T: Payload> SubscriptionBuilder<T> {
         Self { concurrency, ..self }
     }
 
+    /// Keeps events of at least this [priority](crate::Event::priority) from waiting for slow calls
+    /// of a lower one.
+    ///
+    /// - A batch never mixes such *express* events with others.
+    /// - While no express call is running, one may start even though
+    ///   [`concurrency`](Self::concurrency) calls are running already. So at most one more than
+    ///   that runs, and express events alone never use the extra one.
+    /// - Order holds for each key, as with a concurrency above 1: an express event waits for earlier
+    ///   ones with its key. Under [`Overflow::LatestPerKey`] it makes the one that waits express.
+    ///
+    /// The buffer, a batch's wait to fill, the rate and the breaker apply to express events as to
+    /// any. It is refused for a stream and for `handle_mut`, which cannot make a second call, and
+    /// for a blocking handler whose [`own_threads`](Self::own_threads) leave none to spare.
+    ///
+    /// ```
+    /// # let bus = rea_bus::Bus::new();
+    /// # fn render(_: u32) {}
+    /// let pages = bus.subscribe::<u32>("page").concurrency(2).express(1).handle(|e| render(*e.payload()))?;
+    /// for page in 0..100_u32 {
+    ///     bus.event("page", page).key(page).publish_blocking()?;
+    /// }
+    /// bus.event("page", 404_u32).key(404_u32).priority(1).publish_blocking()?;
+    /// assert_eq!(pages.close_blocking().counts.handled, 101);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn express(mut self, priority: u8) -> Self {
+        self.policies.express_from = Some(priority);
+        self
+    }
+
     /// When the shared workers are scarce, a higher one runs first; none is starved. The default is 0.
     pub fn priority(self, priority: u8) -> Self {
         Self { priority, ..self }

@@ -141,7 +141,7 @@ impl<T: Payload> AnySubscriber for Subscriber<T> {
             (Launch::Pool, Some(pool)) => pool.limit(),
             _ => usize::MAX,
         };
-        state.mailbox.obstacle(key, threads.min(rules.concurrency as usize)).filter(|_| is_unmet)
+        state.mailbox.obstacle(key, threads, rules).filter(|_| is_unmet)
     }
 
     fn count_progress(self: Arc<Self>) {

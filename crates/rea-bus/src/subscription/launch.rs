@@ -72,7 +72,7 @@ impl<T: Payload> SubscriptionBuilder<T> {
         self,
         handler: impl Fn(EventRef<'_, T>) -> R + Send + Sync + 'static,
     ) -> Result<Subscription, SubscribeError> {
-        if self.concurrency == 1 {
+        if self.most_calls() == 1 {
             return self.handle_mut(handler);
         }
         let (kind, handler) = (handler.type_id(), Arc::new(handler));
@@ -102,6 +102,10 @@ impl<T: Payload> SubscriptionBuilder<T> {
         require(
             self.concurrency == 1,
             "`handle_mut` runs one call at a time; use `handle` with `concurrency`",
+        )?;
+        require(
+            self.policies.express_from.is_none(),
+            "`handle_mut` runs one call at a time; use `handle` with `express`",
         )?;
         let kind = handler.type_id();
         let only: Box<dyn BlockingHandler<T>> = Box::new(blocking::EachEvent(handler));
@@ -202,6 +206,10 @@ impl<T: Payload> SubscriptionBuilder<T> {
         let Policies { retry, breaker, timeout, .. } = self.policies;
         require(self.concurrency == 1, "a stream has one reader; remove `concurrency`")?;
         require(
+            self.policies.express_from.is_none(),
+            "a stream has no calls to wait for, and gives urgent events first; remove `express`",
+        )?;
+        require(
             (retry, breaker, timeout) == (Policies::DEFAULT.retry, Policies::DEFAULT.breaker, None),
             "a stream has no handler that could fail; remove `retry`, `breaker` and `timeout`",
         )?;
@@ -212,14 +220,17 @@ impl<T: Payload> SubscriptionBuilder<T> {
         self.go_live(None, Handler::Stream(None), None).map(EventStream::new)
     }
 
+    fn most_calls(&self) -> usize {
+        self.concurrency.min(MAX_CONCURRENCY) + usize::from(self.policies.express_from.is_some())
+    }
+
     fn blocking(
         self,
         kind: TypeId,
         batching: Option<Batching>,
         one_per_runner: impl Fn() -> Box<dyn BlockingHandler<T>>,
     ) -> Result<Subscription, SubscribeError> {
-        let handlers =
-            (0..self.concurrency.min(MAX_CONCURRENCY)).map(|_| one_per_runner()).collect();
+        let handlers = (0..self.most_calls()).map(|_| one_per_runner()).collect();
         self.subscribe(kind, Handler::Blocking(handlers), batching)
     }
 
@@ -241,6 +252,7 @@ impl<T: Payload> SubscriptionBuilder<T> {
             timeout,
             max_dead_letters,
             redeliver_after,
+            express_from,
             ..
         } = self.policies;
         require(
@@ -257,6 +269,16 @@ impl<T: Payload> SubscriptionBuilder<T> {
             "a batch must take at least 1 event",
         )?;
         require(self.own_threads != Some(0), "`own_threads` must be at least 1")?;
+        require(
+            express_from != Some(0),
+            "`express` needs a priority of at least 1; at 0 no event would be left to pass",
+        )?;
+        require(
+            express_from.is_none()
+                || is_async
+                || self.own_threads.is_none_or(|threads| threads > self.concurrency),
+            "an express call needs a thread; make `own_threads` greater than `concurrency`",
+        )?;
         require(
             breaker.failures != Some(0),
             "a breaker needs at least 1 failure; for none, use `Breaker::off`",
@@ -289,6 +311,7 @@ impl<T: Payload> SubscriptionBuilder<T> {
         batching: Option<Batching>,
     ) -> Result<Arc<Subscriber<T>>, SubscribeError> {
         self.check(matches!(handler, Handler::Async(_)), batching)?;
+        let most_calls = self.most_calls();
         let Self { core, home, pattern, overflow, priority, policies, callbacks, .. } = self;
         let caller = Caller { bus: core.id, subscription: unique_id() };
         let name =
@@ -313,15 +336,16 @@ impl<T: Payload> SubscriptionBuilder<T> {
         gate.adjust(if gate_counts { capacity as isize } else { 0 }, &mut Vec::new());
         let looks_at_each = policies.rate.is_some()
             || policies.time_to_live.is_some()
-            || policies.timeout.is_some();
-        let shares_slices = self.concurrency > 1 || overflow != Overflow::Wait;
+            || policies.timeout.is_some()
+            || policies.express_from.is_some();
+        let shares_slices = most_calls > 1 || overflow != Overflow::Wait;
         // A future's slice cannot be taken back.
         let can_slice =
             batching.is_none() && !(shares_slices && matches!(launch, Launch::Future(_)));
         let rules = Rules {
             capacity: AtomicUsize::new(capacity),
             gate_counts: AtomicBool::new(gate_counts),
-            concurrency: self.concurrency as u32,
+            most_calls: most_calls as u32,
             overflow,
             borrows: can_slice && !looks_at_each && !matches!(home, Home::Alone),
             batching: batching.unwrap_or(Batching::SINGLE),

@@ -78,6 +78,8 @@ pub(super) struct Policies {
     pub(super) max_dead_letters: usize,
     pub(super) evicts_dead_letters: bool,
     pub(super) redeliver_after: Option<Duration>,
+    /// The least priority of an express event.
+    pub(super) express_from: Option<u8>,
 }
 
 impl Policies {
@@ -90,6 +92,7 @@ impl Policies {
         max_dead_letters: 10_000,
         evicts_dead_letters: false,
         redeliver_after: None,
+        express_from: None,
     };
 }
 
@@ -98,7 +101,8 @@ pub(super) struct Rules {
     pub(super) capacity: AtomicUsize,
     /// Whether publishers pay at the gate for each event. If not, it stands only while full.
     pub(super) gate_counts: AtomicBool,
-    pub(super) concurrency: u32,
+    /// The concurrency, and one more under `express`.
+    pub(super) most_calls: u32,
     pub(super) overflow: Overflow,
     /// Whether events can be taken from where they lie, in their batch.
     pub(super) borrows: bool,
@@ -129,7 +133,18 @@ impl Rules {
     /// One call at a time means one order for all events, not just for each key.
     #[inline]
     pub(super) fn is_serial(&self) -> bool {
-        self.concurrency == 1
+        self.most_calls == 1
+    }
+
+    #[inline]
+    pub(super) fn has_express(&self) -> bool {
+        self.policies().express_from.is_some()
+    }
+
+    /// How many calls may run, not counting the one that is spared for express events.
+    #[inline]
+    pub(super) fn concurrency(&self) -> u32 {
+        self.most_calls - u32::from(self.has_express())
     }
 
     #[inline]

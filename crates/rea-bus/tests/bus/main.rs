@@ -6,6 +6,7 @@ mod concurrency;
 mod control;
 mod deadlocks;
 mod events;
+mod express;
 mod failure;
 mod futures_and_streams;
 mod lifecycle;

@@ -89,7 +89,9 @@ fn configure<T: Payload>(
         });
     }
     let has_time_to_live = random.u8(..8) == 0;
-    builder = match random.u8(..6) {
+    let extra = random.u8(..6);
+    let has_own_threads = extra == 2;
+    builder = match extra {
         _ if has_time_to_live => builder.time_to_live(Duration::from_millis(2)),
         0 => builder
             .breaker(Breaker::after(2, Duration::MAX).probe_every(Duration::from_micros(200))),
@@ -102,7 +104,11 @@ fn configure<T: Payload>(
             builder.filter(move |event| note_in(event.payload()).number.is_multiple_of(modulus));
     }
     let seen = Arc::new(Mutex::new(Witness::default()));
-    let (own, is_serial) = (seen.clone(), concurrency == 1);
+    let has_express = random.u8(..4) == 0 && !has_own_threads;
+    if has_express {
+        builder = builder.express(random.u8(1..3));
+    }
+    let (own, is_serial) = (seen.clone(), concurrency == 1 && !has_express);
     let subscription = match random.u8(..4) {
         0 => builder.handle_async(move |event| {
             std::future::ready(witness(&own, note_in(event.payload()), is_serial))

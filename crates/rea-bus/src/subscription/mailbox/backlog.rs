@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Instant, SystemTime};
 
+use super::express::{ByClass, Class, Express};
 use super::queue::Queue;
 use super::{Entry, Mailbox, Outbox, Settled};
 use crate::event::Payload;
@@ -23,7 +24,8 @@ pub(super) struct Backlog<T> {
     pub(super) arrived_while_frozen: usize,
     /// Failed events by when they are due, then by the order in which they failed.
     pub(super) retrying: BTreeMap<(Instant, u64), Entry<T>>,
-    pub(super) due: VecDeque<Entry<T>>,
+    pub(super) due: ByClass<VecDeque<Entry<T>>>,
+    pub(super) express: Express,
     pub(super) circuit: Circuit,
     pub(super) bucket: Option<Bucket>,
     linger: Linger,
@@ -42,11 +44,16 @@ enum Linger {
 }
 
 impl<T> Backlog<T> {
+    #[inline]
+    pub(super) fn due_len(&self) -> usize {
+        self.due[Class::Ordinary].len() + self.due[Class::Express].len()
+    }
+
     /// Whether events may start for the first time.
     #[inline]
     pub(super) fn takes_new(&self, rules: &Rules) -> bool {
         let room = if rules.is_serial() { 1 } else { rules.capacity().max(MIN_RETRY_ROOM) };
-        self.retrying.len() + self.due.len() < room
+        self.retrying.len() + self.due_len() < room
     }
 
     #[inline]
@@ -71,11 +78,12 @@ impl<T: Payload> Mailbox<T> {
     pub(super) fn backlog(&mut self, rules: &Rules) -> &mut Backlog<T> {
         self.backlog.get_or_insert_with(|| {
             Box::new(Backlog {
-                queue: Queue::default(),
+                queue: Queue::new(rules.policies().express_from),
                 replays: 0,
                 arrived_while_frozen: 0,
                 retrying: BTreeMap::new(),
-                due: VecDeque::new(),
+                due: ByClass::default(),
+                express: Express::default(),
                 circuit: Circuit::default(),
                 bucket: rules.policies().rate.map(|rate| Bucket::full(rate, rules.clock.now())),
                 linger: Linger::NotBegun,
@@ -127,15 +135,21 @@ impl<T: Payload> Mailbox<T> {
     #[inline]
     pub(super) fn startable_from_backlog(&self, rules: &Rules) -> usize {
         let Some(backlog) = &self.backlog else { return 0 };
+        let calls = self.fillable_calls(backlog, rules);
+        if rules.has_express() { calls.min(self.free_calls(backlog, rules)) } else { calls }
+    }
+
+    #[inline]
+    fn fillable_calls(&self, backlog: &Backlog<T>, rules: &Rules) -> usize {
         let new = if backlog.takes_new(rules) { backlog.queue.ready_len() } else { 0 };
         let (ready, size) =
-            ((backlog.due.len() + new).min(backlog.allowance()), rules.batching.max_events);
+            ((backlog.due_len() + new).min(backlog.allowance()), rules.batching.max_events);
         if size == 1 {
             return ready;
         }
         let cannot_wait = rules.batching.max_wait.is_zero()
             || backlog.linger == Linger::Over
-            || !backlog.due.is_empty()
+            || backlog.due_len() > 0
             || self.hurried
             || backlog.queue.len() >= rules.capacity().min(size);
         if cannot_wait { ready.div_ceil(size) } else { 0 }
@@ -162,7 +176,7 @@ impl<T: Payload> Mailbox<T> {
             also(backlog.awaiting_redelivery().next().and_then(|(_, due)| *due));
         }
         if let Some(bucket) =
-            backlog.bucket.as_ref().filter(|_| backlog.queue.len() + backlog.due.len() > 0)
+            backlog.bucket.as_ref().filter(|_| backlog.queue.len() + backlog.due_len() > 0)
         {
             also(bucket.next_token());
         }
@@ -184,7 +198,8 @@ impl<T: Payload> Mailbox<T> {
         let (now, backlog) = (rules.clock.now(), self.backlog(rules));
         while let Some(first) = backlog.retrying.first_entry().filter(|first| first.key().0 <= now)
         {
-            backlog.due.push_back(first.remove());
+            let entry = first.remove();
+            backlog.due[backlog.queue.class_of(&entry)].push_back(entry);
         }
         if matches!(backlog.linger, Linger::Until(Some(end)) if end <= now) {
             backlog.linger = Linger::Over;
@@ -231,9 +246,11 @@ impl<T: Payload> Mailbox<T> {
 
     pub(super) fn discard_backlog(&mut self, outbox: &mut Outbox<T>) {
         let Some(backlog) = &mut self.backlog else { return };
-        let queue = std::mem::take(&mut backlog.queue);
+        let queue = std::mem::replace(&mut backlog.queue, Queue::new(None));
         let retrying = std::mem::take(&mut backlog.retrying).into_values();
-        let failed: Vec<_> = backlog.due.drain(..).chain(retrying).collect();
+        let due =
+            [Class::Express, Class::Ordinary].map(|class| std::mem::take(&mut backlog.due[class]));
+        let failed: Vec<_> = due.into_iter().flatten().chain(retrying).collect();
         self.counts.in_flight -= failed.len() as u64;
         self.counts.discarded += failed.len() as u64;
         self.count_discarded(queue.len());

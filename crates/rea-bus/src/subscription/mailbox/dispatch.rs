@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use super::backlog::Backlog;
+use super::express::Class;
 use super::queue::Arrival;
 use super::{Entry, Job, Mailbox, Outbox, Settled};
 use crate::context::CallId;
@@ -34,9 +35,10 @@ impl<T: Payload> Mailbox<T> {
         }
         let size = size.min(self.backlog(rules).allowance());
         let (mut fence, mut has_retries) = (Arrival::MAX, false);
+        let class = self.next_class(rules);
         while job.len() < size
             && let Some(mut entry) =
-                self.next_entry(job.call(), &mut fence, &mut has_retries, rules, outbox)
+                self.next_entry(class, job.call(), &mut fence, &mut has_retries, rules, outbox)
         {
             if let Some(failure) = entry.ticket.doomed.take() {
                 self.land(&entry.event, rules);
@@ -52,6 +54,7 @@ impl<T: Payload> Mailbox<T> {
         }
         self.busy += 1;
         let backlog = self.backlog(rules);
+        backlog.note_start(class, job.len());
         backlog.circuit.on_start();
         backlog.bucket.iter_mut().for_each(|bucket| bucket.spend(job.len()));
         true
@@ -61,6 +64,7 @@ impl<T: Payload> Mailbox<T> {
     #[inline]
     fn next_entry(
         &mut self,
+        class: Class,
         call: CallId,
         fence: &mut Arrival,
         has_retries: &mut bool,
@@ -77,20 +81,23 @@ impl<T: Payload> Mailbox<T> {
         if !rules.is_serial() {
             *fence = Arrival::MAX;
             if let Some(keys) = backlog.circuit.keys_to_pass_over(&rules.policies().breaker) {
-                let candidates =
-                    backlog.due.len() + if takes_new { backlog.queue.ready_len() } else { 0 };
-                turn = keys.checked_rem(candidates)?;
+                // The turns go round the express candidates, then the ordinary ones.
+                let candidates = |class| backlog.candidates(class, takes_new);
+                let express = candidates(Class::Express);
+                let among_all = keys.checked_rem(express + candidates(Class::Ordinary))?;
+                let before = if class == Class::Ordinary { express } else { 0 };
+                turn = among_all.saturating_sub(before).checked_rem(candidates(class))?;
             }
         }
-        if let Some(retry) = backlog.due.remove(turn) {
+        if let Some(retry) = backlog.due[class].remove(turn) {
             *has_retries = true;
             backlog.queue.hand_over(&retry, call);
             return Some(retry);
         }
-        let entry = match turn - backlog.due.len() {
+        let entry = match turn - backlog.due[class].len() {
             _ if !takes_new => None,
-            0 => backlog.queue.pop(fence, call),
-            nth => backlog.queue.pop_nth_ready(nth, call),
+            0 => backlog.queue.pop(class, fence, call),
+            nth => backlog.queue.pop_nth_ready(class, nth, call),
         }?;
         self.leave_buffer(&entry, rules, outbox);
         self.counts.in_flight += 1;
@@ -114,6 +121,7 @@ impl<T: Payload> Mailbox<T> {
         outbox: &mut Outbox<T>,
     ) {
         self.end_call();
+        self.note_end(job, rules);
         let (events, mut any_handled, mut any_transient, mut moment) =
             (job.len(), false, false, None);
         let mut only_key = None;

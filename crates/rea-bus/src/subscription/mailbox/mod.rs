@@ -8,6 +8,7 @@
 mod backlog;
 mod dispatch;
 mod entry;
+mod express;
 mod inbox;
 mod level;
 mod outbox;
@@ -134,20 +135,29 @@ impl<T: Payload> Mailbox<T> {
     }
 
     /// Which of its calls must return before an event can move on: one with `key`, or else any.
-    pub(super) fn obstacle(&self, key: Option<&Key>, most_calls: usize) -> Option<Obstacle> {
+    pub(super) fn obstacle(
+        &self,
+        key: Option<&Key>,
+        threads: usize,
+        rules: &Rules,
+    ) -> Option<Obstacle> {
         if self.busy == 0 || self.frozen {
             return None;
         }
         if let Some(holder) = key.and_then(|key| self.backlog.as_ref()?.queue.holder_of(key)) {
             return Some(Obstacle::Call(holder));
         }
+        let has_work = |backlog: &Backlog<T>| {
+            if self.busy < rules.concurrency() {
+                backlog.queue.ready_len() + backlog.due_len() + backlog.retrying.len() > 0
+            } else {
+                rules.has_express() && backlog.spare_call_has_work()
+            }
+        };
         let could_start = self.slice.is_running()
             || !self.inbox.is_empty()
-            || self
-                .backlog
-                .as_ref()
-                .is_some_and(|b| b.queue.ready_len() + b.due.len() + b.retrying.len() > 0);
-        let running = self.busy as usize;
+            || self.backlog.as_deref().is_some_and(has_work);
+        let (running, most_calls) = (self.busy as usize, threads.min(rules.most_calls as usize));
         (running >= most_calls || !could_start).then_some(Obstacle::AllCalls(running))
     }
 
@@ -245,7 +255,7 @@ impl<T: Payload> Mailbox<T> {
 
     #[inline]
     fn max_runners(&self, rules: &Rules) -> u32 {
-        if self.runs_alone(rules) { 1 } else { rules.concurrency }
+        if self.runs_alone(rules) { 1 } else { rules.most_calls }
     }
 
     #[inline]

@@ -21,9 +21,9 @@ impl<T: Payload> Mailbox<T> {
     /// With no buffer, there is room only for what someone is waiting to take.
     fn room(&self, rules: &Rules) -> usize {
         match rules.capacity() {
-            0 => self
-                .wanted
-                .unwrap_or((rules.concurrency - self.busy) as usize * rules.batching.max_events),
+            0 => self.wanted.unwrap_or(
+                rules.concurrency().saturating_sub(self.busy) as usize * rules.batching.max_events,
+            ),
             capacity => capacity,
         }
     }
@@ -82,7 +82,10 @@ impl<T: Payload> Mailbox<T> {
                 self.turn_away(entry, outbox);
                 continue;
             }
-            let Backlog { queue, replays, .. } = self.backlog(rules);
+            let backlog = self.backlog(rules);
+            let fits_spare_call =
+                rules.capacity() == 0 && backlog.spare_call_has_room(&entry, rules);
+            let Backlog { queue, replays, .. } = backlog;
             *replays += usize::from(entry.ticket.is_replay);
             // Mending a failure must not end the subscription. The limit keeps redelivery bounded.
             let exempt = match rules.overflow {
@@ -97,7 +100,9 @@ impl<T: Payload> Mailbox<T> {
                 continue;
             }
             match policy {
-                _ if queue.len() < room + exempt => queue.push(entry, tracks_keys),
+                _ if queue.len() < room + exempt || fits_spare_call => {
+                    queue.push(entry, tracks_keys)
+                }
                 Overflow::Wait | Overflow::LatestPerKey => queue.push(entry, tracks_keys),
                 Overflow::DropOldest => {
                     queue.push(entry, tracks_keys);

@@ -8,12 +8,10 @@ use foldhash::HashMap;
 use slab::Slab;
 
 use super::Entry;
+use super::express::{ByClass, Class, MAX_PASSED_OVER};
 use super::level::Level;
 use crate::context::CallId;
 use crate::event::Key;
-
-/// After this many events in a row went ahead of an older one, the oldest goes next.
-const MAX_PASSED_OVER: u32 = 32;
 
 /// An entry's place in the order of arrival.
 pub(super) type Arrival = u64;
@@ -29,10 +27,12 @@ pub(super) struct Queue<T> {
     newest: Option<SlotId>,
     /// Ascending by priority.
     levels: Vec<Level>,
-    ready_len: usize,
+    ready: ByClass<usize>,
     lines: HashMap<Key, Line>,
     arrivals: Arrival,
-    passed_over: u32,
+    passed_over: ByClass<u32>,
+    /// Never 0, so all of `plain` is ordinary.
+    express_from: Option<u8>,
 }
 
 struct Slot<T> {
@@ -55,29 +55,38 @@ struct Line {
     ends: Option<(SlotId, SlotId)>,
 }
 
-impl<T> Default for Queue<T> {
-    fn default() -> Self {
+impl<T> Queue<T> {
+    pub(super) fn new(express_from: Option<u8>) -> Self {
         Self {
             plain: VecDeque::new(),
             slots: Slab::new(),
             oldest: None,
             newest: None,
             levels: Vec::new(),
-            ready_len: 0,
+            ready: ByClass::default(),
             lines: HashMap::default(),
             arrivals: 0,
-            passed_over: 0,
+            passed_over: ByClass::default(),
+            express_from,
         }
     }
-}
 
-impl<T> Queue<T> {
     pub(super) fn len(&self) -> usize {
         self.plain.len() + self.slots.len()
     }
 
     pub(super) fn ready_len(&self) -> usize {
-        self.plain.len() + self.ready_len
+        self.ready_in(Class::Ordinary) + self.ready_in(Class::Express)
+    }
+
+    #[inline]
+    pub(super) fn ready_in(&self, class: Class) -> usize {
+        self.ready[class] + if class == Class::Ordinary { self.plain.len() } else { 0 }
+    }
+
+    #[inline]
+    pub(super) fn class_of(&self, entry: &Entry<T>) -> Class {
+        Class::of(entry.event.priority(), self.express_from)
     }
 
     fn slot(&mut self, id: SlotId) -> &mut Slot<T> {
@@ -131,8 +140,8 @@ impl<T> Queue<T> {
 
     fn make_ready(&mut self, id: SlotId) {
         let slot = &mut self.slots[id as usize];
-        self.ready_len += usize::from(!std::mem::replace(&mut slot.is_ready, true));
-        let priority = slot.priority;
+        let (priority, was_ready) = (slot.priority, std::mem::replace(&mut slot.is_ready, true));
+        self.ready[Class::of(priority, self.express_from)] += usize::from(!was_ready);
         let at = self.levels.partition_point(|level| level.priority < priority);
         if self.levels.get(at).is_none_or(|level| level.priority != priority) {
             self.levels.insert(at, Level::new(priority));
@@ -140,36 +149,48 @@ impl<T> Queue<T> {
         self.levels[at].push((slot.arrival, id));
     }
 
-    /// The oldest ready entry of each priority, the most urgent last.
-    fn firsts(&mut self) -> impl Iterator<Item = (Arrival, SlotId)> {
-        self.levels.iter_mut().filter_map(|level| {
+    /// The oldest ready entry of each priority in `class`, the most urgent last. Levels of either
+    /// class are cleared of entries that have left.
+    fn firsts(&mut self, class: Class) -> impl Iterator<Item = (Arrival, SlotId)> {
+        let Self { levels, slots, express_from, .. } = self;
+        levels.iter_mut().filter_map(move |level| {
             let priority = level.priority;
-            level.first(|(arrival, id)| {
-                self.slots
+            let first = level.first(|(arrival, id)| {
+                slots
                     .get(id as usize)
                     .is_some_and(|slot| (slot.arrival, slot.priority) == (arrival, priority))
-            })
+            });
+            first.filter(|_| Class::of(priority, *express_from) == class)
         })
     }
 
-    /// Takes the next entry and holds its key.
+    /// Takes the next entry of `class` and holds its key.
     ///
     /// A batch holds one event of a key at most. `fence`, which starts as `Arrival::MAX`, keeps a
     /// serial batch from reaching past the second, so that it stays in order.
     #[inline]
-    pub(super) fn pop(&mut self, fence: &mut Arrival, call: CallId) -> Option<Entry<T>> {
-        self.plain.pop_front().or_else(|| self.pop_sorted(fence, call))
+    pub(super) fn pop(
+        &mut self,
+        class: Class,
+        fence: &mut Arrival,
+        call: CallId,
+    ) -> Option<Entry<T>> {
+        if class == Class::Ordinary && !self.plain.is_empty() {
+            return self.plain.pop_front();
+        }
+        self.pop_sorted(class, fence, call)
     }
 
-    fn pop_sorted(&mut self, fence: &mut Arrival, call: CallId) -> Option<Entry<T>> {
-        let both = self.firsts().map(|first| (first, first));
+    fn pop_sorted(&mut self, class: Class, fence: &mut Arrival, call: CallId) -> Option<Entry<T>> {
+        let both = self.firsts(class).map(|first| (first, first));
         let (oldest, most_urgent) =
             both.reduce(|(oldest, _), (first, _)| (oldest.min(first), first))?;
-        let chosen = if self.passed_over >= MAX_PASSED_OVER { oldest } else { most_urgent };
+        let passed_over = &mut self.passed_over[class];
+        let chosen = if *passed_over >= MAX_PASSED_OVER { oldest } else { most_urgent };
         if chosen.0 > *fence {
             return None;
         }
-        self.passed_over = if chosen == oldest { 0 } else { self.passed_over + 1 };
+        *passed_over = if chosen == oldest { 0 } else { *passed_over + 1 };
         let slot = self.remove(chosen.1, call);
         if let Some(next) = slot.next_in_line {
             *fence = self.slot(next).arrival.min(*fence);
@@ -177,13 +198,21 @@ impl<T> Queue<T> {
         slot.entry
     }
 
-    /// Takes the ready entry that has waited `nth` longest, whatever its priority, and holds its key.
-    pub(super) fn pop_nth_ready(&mut self, nth: usize, call: CallId) -> Option<Entry<T>> {
-        if !self.plain.is_empty() {
+    /// Takes the ready entry of `class` that has waited `nth` longest, whatever its priority, and
+    /// holds its key.
+    pub(super) fn pop_nth_ready(
+        &mut self,
+        class: Class,
+        nth: usize,
+        call: CallId,
+    ) -> Option<Entry<T>> {
+        if class == Class::Ordinary && !self.plain.is_empty() {
             return self.plain.remove(nth);
         }
         let by_age = std::iter::successors(self.oldest, |id| self.slots[*id as usize].newer);
-        let id = by_age.filter(|id| self.slots[*id as usize].is_ready).nth(nth)?;
+        let may_go =
+            |slot: &Slot<T>| slot.is_ready && Class::of(slot.priority, self.express_from) == class;
+        let id = by_age.filter(|id| may_go(&self.slots[*id as usize])).nth(nth)?;
         self.remove(id, call).entry
     }
 
@@ -203,7 +232,7 @@ impl<T> Queue<T> {
         }
         let slot = self.remove(self.oldest?, CallId::NONE);
         // Its number is at the top of its level, and must not pile up there.
-        self.firsts().for_each(drop);
+        self.firsts(Class::Ordinary).for_each(drop);
         let entry = slot.entry?;
         entry.event.key().filter(|_| slot.is_ready).inspect(|key| self.release(key));
         Some(entry)
@@ -212,7 +241,7 @@ impl<T> Queue<T> {
     /// Takes out an entry that is first in its line, and holds its key unless another call does.
     fn remove(&mut self, id: SlotId, call: CallId) -> Slot<T> {
         let slot = self.slots.remove(id as usize);
-        self.ready_len -= usize::from(slot.is_ready);
+        self.ready[Class::of(slot.priority, self.express_from)] -= usize::from(slot.is_ready);
         match slot.older {
             Some(older) => self.slot(older).newer = slot.newer,
             None => self.oldest = slot.newer,
@@ -270,10 +299,10 @@ impl<T> Queue<T> {
     /// Puts a merged entry in its old place, under its new priority.
     pub(super) fn check_in(&mut self, id: SlotId, entry: Entry<T>) {
         let slot = self.slot(id);
-        let was_raised =
-            std::mem::replace(&mut slot.priority, entry.event.priority()) != slot.priority;
+        let old_priority = std::mem::replace(&mut slot.priority, entry.event.priority());
         slot.entry = Some(entry);
-        if was_raised && slot.is_ready {
+        if old_priority != slot.priority && std::mem::take(&mut slot.is_ready) {
+            self.ready[Class::of(old_priority, self.express_from)] -= 1;
             self.make_ready(id);
         }
     }
