@@ -90,6 +90,31 @@ fn a_wrong_setting_is_named_and_its_secret_is_not() {
 }
 
 #[test]
+fn a_misplaced_url_is_quoted_without_its_password() {
+    let site = Site::new(MUSIC, ALBUMS);
+    for (url, quoted) in [
+        ("postgres://me:hunter2@db/shop", "postgres://me:***@db/shop"),
+        ("extra://me:a@/:hunter2@db", "extra://me:***@db"),
+        ("me:hunter2@db", "me:***@db"),
+        ("mysql://db/shop?Password=a@hunter2", "mysql://db/shop?Password=***"),
+        ("mysql://me@db:3306/shop", "mysql://me@db:3306/shop"),
+    ] {
+        let timeout = format!("--timeout={url}");
+        for command in [
+            &["init", "--table", "t", "postgres://me:hunter2@db/shop", url][..],
+            &["run", url],
+            &[url],
+            &["wait", &timeout],
+            &["changes", url],
+        ] {
+            site.refuses(command, 2, &[quoted]);
+            assert!(!format!("{:?}", site.rea(command)).contains("hunter2"), "{command:?}");
+        }
+    }
+    assert!(site.ok(&["run", "--help"]).out.contains("--once"));
+}
+
+#[test]
 fn a_file_saved_on_windows_reads_the_same_and_paths_are_relative_to_it() {
     let site = Site::new(MUSIC, ALBUMS);
     let clean = site.ok(&["check"]).out;
