@@ -1,5 +1,7 @@
 //! A source's row changes as they come, for people and other programs to read.
 
+use std::time::{Duration, Instant};
+
 use indexmap::IndexMap;
 use serde::Serialize;
 use serde_json::value::RawValue;
@@ -10,11 +12,18 @@ use crate::plan::{Plan, Unlogged};
 use crate::source::{self, Change, Feed};
 use crate::value::Value;
 
+const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(8);
+
 /// Follows the tables that a source's indexes are made of. A running service does not notice it.
 pub struct Changes {
     config: Config,
     source: SourceConfig,
-    feed: Box<dyn Feed>,
+    /// `None` between two connections.
+    feed: Option<Box<dyn Feed>>,
+    connected: Instant,
+    /// Before the next attempt to connect. It grows until a connection lasts.
+    pause: Duration,
 }
 
 /// One change to one table.
@@ -57,31 +66,72 @@ impl Changes {
             Error::Invalid(format!("no index has the source `{source}`; {fix}"))
         })?;
         Ok(Self {
-            feed: tail(config, source).await?,
+            feed: Some(tail(config, source).await?),
+            connected: Instant::now(),
+            pause: SHORTEST_PAUSE,
             config: config.clone(),
             source: source.clone(),
         })
     }
 
-    /// Waits for some changes.
+    /// Waits for some changes. After a failure that may pass it connects again, for as long as that
+    /// takes, and warns that changes may have been missed.
     pub async fn next(&mut self) -> Result<Vec<RowChange>> {
         loop {
-            let Some(page) = self.feed.next().await? else {
-                tracing::warn!("the schema has changed; changes made just now may be left out");
-                self.feed = tail(&self.config, &self.source).await?;
-                continue;
-            };
-            self.feed.confirm();
-            let shown =
-                Vec::from_iter(page.changes.into_iter().filter_map(|change| self.show(change)));
-            if !shown.is_empty() {
-                return Ok(shown);
+            match self.read().await {
+                Err(Error::Transient(cause)) => self.reconnect(cause).await?,
+                outcome => return outcome,
             }
-            self.feed.pause().await;
         }
     }
 
-    fn show(&self, change: Change) -> Option<RowChange> {
+    async fn read(&mut self) -> Result<Vec<RowChange>> {
+        loop {
+            let feed = match &mut self.feed {
+                Some(feed) => feed,
+                None => self.feed.insert(tail(&self.config, &self.source).await?),
+            };
+            let Some(page) = feed.next().await? else {
+                tracing::warn!("the schema has changed; changes made just now may be left out");
+                self.feed = None;
+                continue;
+            };
+            feed.confirm();
+            let show = |change| Self::show(&self.source, change);
+            let shown = Vec::from_iter(page.changes.into_iter().filter_map(show));
+            if !shown.is_empty() {
+                return Ok(shown);
+            }
+            feed.pause().await;
+        }
+    }
+
+    async fn reconnect(&mut self, mut cause: String) -> Result<()> {
+        self.feed = None;
+        if self.connected.elapsed() > LONGEST_PAUSE {
+            self.pause = SHORTEST_PAUSE;
+        }
+        tracing::warn!("{cause}; connecting again");
+        while self.feed.is_none() {
+            tokio::time::sleep(self.pause).await;
+            self.pause = LONGEST_PAUSE.min(self.pause * 2);
+            match tail(&self.config, &self.source).await {
+                Ok(feed) => self.feed = Some(feed),
+                Err(Error::Transient(same)) if same == cause => {}
+                Err(Error::Transient(other)) => {
+                    cause = other;
+                    tracing::warn!("{cause}; still trying");
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        self.connected = Instant::now();
+        let name = &self.source.name;
+        tracing::warn!("following `{name}` again; changes made meanwhile may have been missed");
+        Ok(())
+    }
+
+    fn show(source: &SourceConfig, change: Change) -> Option<RowChange> {
         let (table, mut content, mut changed) =
             (change.table().into(), IndexMap::new(), IndexMap::new());
         let (kind, committed_ms) = match change {
@@ -116,7 +166,7 @@ impl Changes {
                 }
             }
         };
-        let database = match &self.source.location {
+        let database = match &source.location {
             Location::Sqlite(path) => path.file_stem().unwrap_or_default().to_string_lossy().into(),
             Location::Postgres(servers) | Location::Mysql(servers) => {
                 servers.primary.database.clone()

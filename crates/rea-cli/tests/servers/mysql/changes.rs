@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::values::table_of_fields;
 use super::{NOTE_INDEX, NOTES, assert_follows, assert_no_warning, prepare};
-use crate::support::Server;
+use crate::support::{Proxy, Server, eventually};
 
 on_all!(changes_show_every_type_as_documents_do);
 fn changes_show_every_type_as_documents_do(server: &Server) {
@@ -14,6 +14,20 @@ fn changes_show_every_type_as_documents_do(server: &Server) {
     database.sql(&insert);
     let line = changes.line();
     assert!(line.contains(&json), "{line}\nlacks {json}");
+}
+
+on_all!(changes_reconnect_and_say_that_some_may_have_been_missed);
+fn changes_reconnect_and_say_that_some_may_have_been_missed(server: &Server) {
+    let ((database, site), proxy) = (prepare(server, NOTES, NOTE_INDEX), Proxy::to(server));
+    site.write("rea.toml", database.config(&proxy.url(&database.url), NOTE_INDEX));
+    let mut changes = site.changes("db");
+    proxy.block();
+    eventually(|| site.read("changes.log").contains("still trying"));
+    database.sql("DELETE FROM note WHERE id = 1");
+    proxy.cut();
+    eventually(|| site.read("changes.log").contains("may have been missed"));
+    database.sql("DELETE FROM note WHERE id = 2");
+    assert_eq!(serde_json::from_str::<Value>(&changes.line()).unwrap()["content"]["id"], 2);
 }
 
 // Alone, for its XA transaction.
