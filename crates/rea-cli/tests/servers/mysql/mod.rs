@@ -7,10 +7,12 @@ macro_rules! on_all {
     };
 }
 
+mod binlog_files;
 mod changes;
 mod check;
 mod instance;
 mod keys;
+mod login;
 mod replication;
 mod schema;
 mod tampering;

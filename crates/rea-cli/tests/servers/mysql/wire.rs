@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use super::tampering::{END_OFFSET, TYPE, Tamperer, Verdict};
-use super::{
-    NOTE_INDEX, NOTES, assert_follows, assert_no_warning, notes, numbers, plant_marker, prepare,
-};
+use super::{NOTE_INDEX, NOTES, assert_follows, assert_no_warning, numbers, plant_marker, prepare};
 use crate::support::{Database, Running, Server, Site, eventually, on_each};
 
+const XID: u8 = 16;
 const HEARTBEAT: u8 = 27;
+const GTIDS: [u8; 2] = [33, 162];
 const PAYLOAD: u8 = 40;
 
 fn start(server: &Server, index: &str) -> (Running, Tamperer, Site, Database) {
@@ -51,60 +51,86 @@ fn a_large_transaction_is_read_whole_after_a_cut_and_a_kill_within_it(server: &S
     assert_eq!(site.synced().as_object().unwrap().len(), 40);
 }
 
-/// The feed stops at the event that `spoil` alters, says why, and has it once it is sound.
-fn assert_stops_at(
+/// The event that `spoil` alters is never sound. The feed says why it cannot read it, and goes on.
+fn assert_gets_past(
     server: &Server,
     settings: &str,
     why: &str,
-    spoil: fn(&mut [u8], &str) -> Verdict,
-) {
-    let (_running, tamperer, site, database) = start(server, NOTE_INDEX);
-    let (name, before) = (database.name.clone(), notes(&database));
+    mut spoil: impl FnMut(&mut [u8], &str) -> Verdict + Send + 'static,
+) -> String {
+    let (running, tamperer, site, database) = start(server, NOTE_INDEX);
+    let name = database.name.clone();
     tamperer.judge(move |event| spoil(event, &name));
-    database.sql(&format!(
-        "{settings} INSERT INTO note VALUES (3, REPEAT('{}', 50), 0)",
+    let spoilt = format!(
+        "{settings} BEGIN; INSERT INTO note VALUES (3, REPEAT('{}', 50), 0); DELETE FROM note WHERE id = 1; COMMIT",
         database.name
-    ));
-    eventually(|| site.read("run.log").contains(why));
-    assert_eq!(site.dump("main"), before);
-    tamperer.judge(|_| Verdict::Pass);
-    assert_follows(&database, &site, "DO 0");
+    );
+    assert_follows(&database, &site, &spoilt);
+    assert_follows(&database, &site, "UPDATE note SET body = 'later' WHERE id = 2");
+    let log = site.read("run.log");
+    assert_eq!(log.matches(why).count(), 1, "{log}");
+    // Its position is past the event for good.
+    assert_eq!(running.terminate(), Some(0));
+    assert!(!site.ok(&["run", "--once"]).err.contains(why));
+    log
 }
 
-on_all!(a_wrong_checksum_stops_the_feed);
-fn a_wrong_checksum_stops_the_feed(server: &Server) {
-    assert_stops_at(server, "", "its checksum is wrong", |event, name| {
+on_all!(a_wrong_checksum_leads_to_a_comparison_with_the_tables);
+fn a_wrong_checksum_leads_to_a_comparison_with_the_tables(server: &Server) {
+    assert_gets_past(server, "", "its checksum is wrong", |event, name| {
         event[event.len() - 1] ^= u8::from(has_rows_with(event, name));
         Verdict::PassDamaged
     });
 }
 
-on_each!(shared an_unknown_event_stops_the_feed: mysql, mariadb);
-fn an_unknown_event_stops_the_feed(server: &Server) {
-    assert_stops_at(server, "", "does not know that type", |event, name| {
+on_each!(shared an_unknown_event_counts_as_a_change_to_every_table: mysql, mariadb);
+fn an_unknown_event_counts_as_a_change_to_every_table(server: &Server) {
+    let log = assert_gets_past(server, "", "does not know that type", |event, name| {
         if has_rows_with(event, name) {
+            event[TYPE] = 99;
+        }
+        Verdict::Pass
+    });
+    assert!(!log.contains("any further"), "{log}");
+}
+
+on_each!(shared an_unknown_event_that_ends_a_transaction_holds_up_no_wait: mysql, mariadb);
+fn an_unknown_event_that_ends_a_transaction_holds_up_no_wait(server: &Server) {
+    let mut is_open = false;
+    assert_gets_past(server, "", "does not know that type", move |event, name| {
+        is_open |= has_rows_with(event, name);
+        if event[TYPE] == XID && std::mem::take(&mut is_open) {
             event[TYPE] = 99;
         }
         Verdict::Pass
     });
 }
 
-on_each!(shared a_transaction_that_cannot_be_decompressed_stops_the_feed: mysql);
-fn a_transaction_that_cannot_be_decompressed_stops_the_feed(server: &Server) {
+// Alone, as a GTID does not say whose it is.
+on_each!(alone an_unknown_way_to_begin_a_transaction_leads_to_a_comparison: mysql, mariadb);
+fn an_unknown_way_to_begin_a_transaction_leads_to_a_comparison(server: &Server) {
+    let mut is_first = true;
+    let log = assert_gets_past(server, "", "does not know that type", move |event, _| {
+        if GTIDS.contains(&event[TYPE]) && std::mem::take(&mut is_first) {
+            event[TYPE] = 99;
+        }
+        Verdict::Pass
+    });
+    assert!(log.contains("compared with their tables"), "{log}");
+}
+
+on_each!(shared a_transaction_that_cannot_be_decompressed_counts_as_a_change_to_every_table: mysql);
+fn a_transaction_that_cannot_be_decompressed_counts_as_a_change_to_every_table(server: &Server) {
     const ZSTD_MARK: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
-    assert_stops_at(
-        server,
-        "SET binlog_transaction_compression = ON;",
-        "cannot be decompressed",
-        |event, _| {
-            if let (PAYLOAD, Some(at)) =
-                (event[TYPE], event.windows(4).position(|part| part == ZSTD_MARK))
-            {
-                event[at] = 0;
-            }
-            Verdict::Pass
-        },
-    );
+    let compress = "SET binlog_transaction_compression = ON;";
+    assert_gets_past(server, compress, "cannot be decompressed", |event, _| {
+        if let (PAYLOAD, Some(at)) =
+            (event[TYPE], event.windows(4).position(|part| part == ZSTD_MARK))
+        {
+            event[at] = 0;
+        }
+        Verdict::Pass
+    });
 }
 
 // MariaDB writes them so from 11.4 on.

@@ -18,7 +18,7 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(15);
 /// For a query that may read a whole table, or a whole catalog.
 pub(super) const QUERY_PATIENCE: Duration = Duration::from_secs(600);
 /// The protocol's limit. A binlog event can be larger than the server's `max_allowed_packet`.
-const MAX_PACKET_BYTES: usize = 1 << 30;
+pub(super) const MAX_PACKET_BYTES: usize = 1 << 30;
 
 /// No default of the server's may alter what a query returns. The mode lets any stored date be looked up.
 const SESSION: &str = "SET NAMES utf8mb4, time_zone = '+00:00', sql_mode = 'ALLOW_INVALID_DATES', \
@@ -99,11 +99,17 @@ fn lift_quota(error: &mysql_async::ServerError, account: &str) -> Option<String>
     })
 }
 
+impl From<std::io::Error> for Failure {
+    fn from(error: std::io::Error) -> Self {
+        Self::Broken(error.to_string())
+    }
+}
+
 impl From<mysql_async::Error> for Failure {
     fn from(error: mysql_async::Error) -> Self {
         match error {
             mysql_async::Error::Server(error) => Self::Refused(error),
-            mysql_async::Error::Io(IoError::Io(error)) => Self::Broken(error.to_string()),
+            mysql_async::Error::Io(IoError::Io(error)) => error.into(),
             // The library would print the packet, and rows with it.
             mysql_async::Error::Driver(DriverError::UnexpectedPacket { .. }) => {
                 Self::Broken("the server sent an unexpected packet".into())

@@ -10,10 +10,9 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use super::Database;
-use super::binlog::{Batch, Detail, PAGE_CHANGES, Place, Reader, Stream};
+use super::binlog::{Batch, Detail, Fault, File, PAGE_CHANGES, Place, Reader, Stream};
 use super::connection::Flavor;
 use super::gtid::Gtids;
-use super::settings::Status;
 use super::watchman::Watchman;
 use crate::error::{Error, Result};
 use crate::plan::Watched;
@@ -31,14 +30,17 @@ pub(super) async fn follow(
 ) -> Result<Following> {
     let name = &database.schema.naming.database;
     let watchman = Watchman::post(&database.primary.address, name, Some(deployment)).await?;
-    let resumed = match saved.and_then(|saved| saved.read::<Place>()) {
+    let saved = saved.and_then(|saved| saved.read::<Place>());
+    let was_unreadable = saved.as_ref().is_some_and(|place| place.file == File::UNREADABLE);
+    let resumed = match saved.filter(|_| !was_unreadable) {
         Some(place) => resume(database, &watchman, place).await?,
         None => None,
     };
     let is_continuous = resumed.is_some();
     let (stream, place) = match resumed {
         Some(resumed) => resumed,
-        None => begin(database, &watchman).await?,
+        None if was_unreadable => begin_past_damage(database, &watchman).await?,
+        None => begin(database, &watchman).await.map_err(|fault| refusal(database, fault))?,
     };
     let position = Position::new(&place);
     let feed = BinlogFeed::start(database, watchman, stream, place, watched, Detail::Links).await?;
@@ -47,7 +49,8 @@ pub(super) async fn follow(
 
 pub(super) async fn tail(database: &Arc<Database>, watched: &Watched) -> Result<Box<dyn Feed>> {
     let watchman = Watchman::post(&database.primary.address, "", None).await?;
-    let (stream, place) = begin(database, &watchman).await?;
+    let (stream, place) =
+        begin(database, &watchman).await.map_err(|fault| refusal(database, fault))?;
     BinlogFeed::start(database, watchman, stream, place, watched, Detail::Rows).await
 }
 
@@ -65,10 +68,11 @@ async fn resume(
     } else if is_ahead {
         "it lacks transactions that were read from it".into()
     } else {
-        match Stream::open(address, &place.gtids).await? {
+        match Stream::open(address, database.settings.flavor, &place.gtids).await {
             Ok(stream) if stream.file.can_follow(place.file) => return Ok(Some((stream, place))),
             Ok(_) => "it was reset".into(),
-            Err(refusal) => refusal,
+            Err(Fault::Unreadable(cause)) => cause,
+            Err(Fault::Failed(error)) => return Err(error),
         }
     };
     tracing::warn!(
@@ -77,12 +81,41 @@ async fn resume(
     Ok(None)
 }
 
-async fn begin(database: &Database, watchman: &Watchman) -> Result<(Stream, Place)> {
+async fn begin(database: &Database, watchman: &Watchman) -> Result<(Stream, Place), Fault> {
     let (address, gtids) = (&database.primary.address, watchman.committed().await?);
-    let refused = |cause| Error::Transient(format!("{address} will not send its binlog: {cause}"));
-    let stream = Stream::open(address, &gtids).await?.map_err(refused)?;
+    let stream = Stream::open(address, database.settings.flavor, &gtids).await?;
     let (server, file) = (database.settings.identity().into(), stream.file);
     Ok((stream, Place { server, gtids, file, prepared: Default::default() }))
+}
+
+fn refusal(database: &Database, fault: Fault) -> Error {
+    match fault {
+        Fault::Failed(error) => error,
+        Fault::Unreadable(cause) => Error::Transient(format!(
+            "{} will not send its binlog: {cause}",
+            database.primary.address
+        )),
+    }
+}
+
+/// Fails here, before any work is begun, if the server cannot get past the damage either.
+async fn begin_past_damage(database: &Database, watchman: &Watchman) -> Result<(Stream, Place)> {
+    let (address, end) = (&database.primary.address, database.binlog_end().await?);
+    let begun = async {
+        let (mut stream, place) = begin(database, watchman).await?;
+        stream.reach_start(end).await.map(|()| (stream, place))
+    };
+    let begun = begun.await.map_err(|fault| match fault {
+        Fault::Failed(error) => error,
+        Fault::Unreadable(cause) => Error::Blocked(format!(
+            "the newest file of the binlog of {address} cannot be read: {cause}; to start another, run: \
+             FLUSH BINARY LOGS;"
+        )),
+    })?;
+    tracing::warn!(
+        "rea goes on from the end of the binlog of {address}, so the indexes are compared with their tables"
+    );
+    Ok(begun)
 }
 
 struct BinlogFeed {
@@ -113,10 +146,7 @@ impl BinlogFeed {
         detail: Detail,
     ) -> Result<Box<dyn Feed>> {
         // All before the place counts as told, and the binlog's end is not before it.
-        let mut lease = database.primary.live().await?;
-        let end = Status::read(&mut lease.session).await?.unwrap_or_default().end;
-        database.primary.give_back(lease);
-        database.told.add(&place.gtids, end);
+        database.told.add(&place.gtids, database.binlog_end().await?);
 
         let (watchman, (sender, batches)) = (Arc::new(watchman), mpsc::channel(QUEUED_BATCHES));
         let reader = Reader::new(database, stream, place.clone(), watched, detail, sender.clone());

@@ -27,8 +27,8 @@ use connection::Pool;
 use gtid::Gtids;
 use query::Queries;
 use schema::{Calls, Schema};
-use settings::Settings;
-use visibility::Told;
+use settings::{Settings, Status};
+use visibility::{Coordinates, Told};
 
 const READING_SESSIONS: usize = 8;
 /// Apart from those, so that busy indexes cannot hold up the feed.
@@ -44,6 +44,15 @@ struct Database {
     primary: Pool,
     /// Of the indexes that have been opened, which all are before the feed starts.
     calls: Mutex<Calls>,
+}
+
+impl Database {
+    async fn binlog_end(&self) -> Result<Coordinates> {
+        let mut lease = self.primary.live().await?;
+        let end = Status::read(&mut lease.session).await?.unwrap_or_default().end;
+        self.primary.give_back(lease);
+        Ok(end)
+    }
 }
 
 struct Mysql {

@@ -234,12 +234,24 @@ impl Settings {
         found
     }
 
+    /// `None` if the server purges nothing by its age.
+    pub fn binlog_kept_seconds(&self) -> Option<u64> {
+        let seconds = self.get("binlog_expire_logs_seconds").parse().ok()?;
+        (seconds > 0 && self.get("binlog_expire_logs_auto_purge") != "OFF").then_some(seconds)
+    }
+
+    /// The fix that keeps it this long, in whole weeks.
+    pub fn keep_binlog_for(&self, seconds: u64) -> String {
+        self.set(
+            "binlog_expire_logs_seconds",
+            &seconds.next_multiple_of(7 * DAY_SECONDS).to_string(),
+        )
+    }
+
     pub fn advice(&self) -> Option<String> {
-        let seconds: u64 = self.get("binlog_expire_logs_seconds").parse().ok()?;
-        let is_short = (1..DAY_SECONDS).contains(&seconds)
-            && self.get("binlog_expire_logs_auto_purge") != "OFF";
-        is_short.then(|| {
-            let fix = self.set("binlog_expire_logs_seconds", &(7 * DAY_SECONDS).to_string());
+        let seconds = self.binlog_kept_seconds()?;
+        (seconds < DAY_SECONDS).then(|| {
+            let fix = self.keep_binlog_for(DAY_SECONDS);
             format!("the binlog is kept for {seconds} s, and a longer stop means loading every document again; {fix}")
         })
     }

@@ -3,6 +3,9 @@
 
 mod bytes;
 mod cell;
+mod dump;
+mod event;
+mod expiry;
 mod layout;
 mod rows;
 mod savepoints;
@@ -28,9 +31,11 @@ use super::visibility;
 use crate::error::{Error, Result};
 use crate::plan::Watched;
 use crate::source::Change;
+use event::Event;
+use expiry::ExpiryAlarm;
 pub(super) use layout::Detail;
-pub(super) use stream::Stream;
-use stream::{File, kind};
+use stream::kind;
+pub(super) use stream::{Fault, File, Stream};
 use transactions::{Decoder, Doubt};
 
 pub(super) const PAGE_CHANGES: usize = 4_096;
@@ -53,7 +58,7 @@ pub(super) struct Batch {
     pub changes: Vec<Change>,
     /// After the last transaction that ended in it, if one did.
     pub place: Option<Place>,
-    /// Whether the schema has changed.
+    /// Whether the schema has changed, or the binlog cannot be read any further.
     pub is_last: bool,
 }
 
@@ -66,6 +71,10 @@ pub(super) struct Reader {
     databases: BTreeSet<String>,
     /// The schema is known to be as it was after these, so that their DDL needs no look at it.
     checked: Gtids,
+    detail: Detail,
+    expiry: ExpiryAlarm,
+    /// The kinds of event that could not be decoded, and why. Each is logged once.
+    undecoded: BTreeSet<(u8, &'static str)>,
 }
 
 impl Reader {
@@ -88,10 +97,13 @@ impl Reader {
             batches,
             databases,
             checked: Gtids::default(),
+            detail,
+            expiry: ExpiryAlarm::default(),
+            undecoded: BTreeSet::new(),
         }
     }
 
-    /// Returns when the schema has changed, or nobody listens.
+    /// Returns after the last batch, or when nobody listens.
     pub async fn run(mut self) -> Result<()> {
         let (mut bytes, mut gap_checked) = (0, Instant::now());
         loop {
@@ -109,10 +121,9 @@ impl Reader {
                 None => return Ok(()),
             };
             let taken = event.and_then(|event| {
-                bytes += event.data().len();
-                let unreadable = |problem| self.stream.unreadable(&event, problem);
-                self.decoder.take(&event, self.stream.file).map_err(unreadable)?;
-                Ok(kind::HEARTBEATS.contains(&event.header().event_type_raw()))
+                bytes += event.data.len();
+                self.take(&event)?;
+                Ok(kind::HEARTBEATS.contains(&event.kind))
             });
             match taken {
                 Ok(true) if gap_checked.elapsed() >= GAP_CHECK => {
@@ -121,9 +132,44 @@ impl Reader {
                 }
                 Ok(_) => {}
                 // What came before the fault is sound.
-                Err(error) => return self.flush().await.and(Err(error)),
+                Err(Fault::Failed(error)) => return self.flush().await.and(Err(error)),
+                Err(Fault::Unreadable(cause)) => return self.lose_place(&cause).await,
             }
         }
+    }
+
+    fn take(&mut self, event: &Event) -> Result<(), Fault> {
+        let Err(problem) = self.decoder.take(event, self.stream.file) else { return Ok(()) };
+        let cause = self.stream.describe(event, problem);
+        if !self.decoder.give_up_transaction(event.kind) {
+            return Err(Fault::Unreadable(cause));
+        }
+        if self.undecoded.insert((event.kind, problem)) {
+            let address = &self.database.primary.address;
+            tracing::warn!(
+                "in the binlog of {address}, {cause}; its transaction is taken to have changed every table"
+            );
+        }
+        Ok(())
+    }
+
+    /// Ends the feed with a place that cannot be resumed from, so that the next begins at the binlog's
+    /// end and has the indexes reconciled. An error would only have it meet the same fault again.
+    async fn lose_place(&mut self, cause: &str) -> Result<()> {
+        if !self.flush().await? {
+            return Ok(());
+        }
+        let address = &self.database.primary.address;
+        let message = format!("the binlog of {address} cannot be read any further: {cause}");
+        // A tail has no place to save, and its next is at the end anyway.
+        if self.detail == Detail::Rows {
+            return Err(Error::Transient(message));
+        }
+        tracing::warn!("{message}");
+        let place = Place { file: File::UNREADABLE, ..self.decoder.place().clone() };
+        let last = Batch { changes: Vec::new(), place: Some(place), is_last: true };
+        let _ = self.batches.send(Ok(last)).await;
+        Ok(())
     }
 
     /// Returns whether to go on.
@@ -133,6 +179,9 @@ impl Reader {
         if !output.changes.is_empty() || output.doubt > Doubt::None {
             let (gtids, coordinates) = self.decoder.reach();
             told.add(&gtids, coordinates);
+        }
+        if let Some(oldest) = output.oldest.filter(|_| self.detail == Detail::Links) {
+            self.expiry.check(&self.database, oldest).await?;
         }
         for xid in output.committed_xids.iter().filter(|_| settings.flavor == Flavor::Mariadb) {
             xa::wait_until_committed(primary, xid).await?;

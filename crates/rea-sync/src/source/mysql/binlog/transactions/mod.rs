@@ -5,9 +5,14 @@ mod statements;
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
-use mysql_async::binlog::events::{Event, GtidEvent};
+use mysql_common::binlog::BinlogCtx;
+use mysql_common::binlog::consts::BinlogVersion;
+use mysql_common::binlog::events::{FormatDescriptionEvent, GtidEvent};
+use mysql_common::io::ParseBuf;
 
 use super::bytes::{Bytes, Parsed};
+use super::event::{Event, HEADER_BYTES};
+use super::expiry::Written;
 use super::layout::{Detail, Interests, Layout};
 use super::rows::RowsEvent;
 use super::savepoints::Savepoints;
@@ -42,6 +47,8 @@ pub(super) struct Output {
     pub place: Option<Place>,
     pub doubt: Doubt,
     pub committed_xids: Vec<String>,
+    /// Of the first transaction that began.
+    pub oldest: Option<Written>,
 }
 
 pub(super) struct Decoder {
@@ -51,6 +58,8 @@ pub(super) struct Decoder {
     /// Of the last transaction that began.
     coordinates: Coordinates,
     transaction: Transaction,
+    /// The kind of event at which the last transaction was given up, until the next begins.
+    given_up_at: Option<u8>,
     mapped: HashMap<u64, Mapped>,
     /// By table, how it was last mapped.
     definitions: BTreeMap<String, Vec<u8>>,
@@ -98,6 +107,7 @@ impl Decoder {
             has_moved: false,
             coordinates: Coordinates::default(),
             transaction: Transaction::default(),
+            given_up_at: None,
             mapped: HashMap::default(),
             definitions: BTreeMap::new(),
             held: BTreeMap::new(),
@@ -123,14 +133,55 @@ impl Decoder {
         (gtids, self.coordinates)
     }
 
+    pub fn place(&self) -> &Place {
+        &self.place
+    }
+
+    /// An event that cannot be decoded adds no change.
     pub fn take(&mut self, event: &Event, file: File) -> Parsed<()> {
-        let (kind, data, first_new) =
-            (event.header().event_type_raw(), event.data(), self.output.changes.len());
+        if self.given_up_at.is_some_and(|given_up_at| is_rest_of_transaction(event, given_up_at)) {
+            return Ok(());
+        }
+        let first_new = self.output.changes.len();
+        self.decode(event, file).inspect_err(|_| self.output.changes.truncate(first_new))?;
+        if let Some(branch) = &mut self.transaction.branch {
+            let room = MAX_HELD_CHANGES.saturating_sub(self.held.values().map(Vec::len).sum());
+            branch.hold(self.output.changes.drain(first_new..), room);
+        } else if self.interests.detail == Detail::Rows {
+            self.transaction.savepoints.hold(&mut self.output.changes, first_new);
+        }
+        Ok(())
+    }
+
+    /// After an event of this kind could not be decoded, takes its transaction to have changed every
+    /// table. It ends here, as that event may have been its last. Returns false if there is no telling
+    /// which transaction it was.
+    pub fn give_up_transaction(&mut self, kind: u8) -> bool {
+        let Transaction { gtid, committed_ms, .. } = &self.transaction;
+        if gtid.is_none() || kind::begins_transaction(kind) {
+            return false;
+        }
+        self.transaction = Transaction {
+            gtid: gtid.clone(),
+            committed_ms: *committed_ms,
+            ..Transaction::default()
+        };
+        // It may have prepared or ended any XA transaction. The commit of an unknown one is safe.
+        self.held.clear();
+        self.place.prepared.clear();
+        self.run(Statement::Unreadable);
+        self.given_up_at = Some(kind);
+        true
+    }
+
+    fn decode(&mut self, event: &Event, file: File) -> Parsed<()> {
+        let (kind, data) = (event.kind, &*event.data);
         match kind {
             kind::GTID | kind::TAGGED_GTID | kind::MARIADB_GTID => self.begin(event, file)?,
             kind::ANONYMOUS_GTID => {
                 return Err("its transaction has no GTID, as gtid_mode was not ON");
             }
+            kind::PAYLOAD => return Err("it cannot be decompressed"),
             kind::TABLE_MAP => self.map_table(data)?,
             kind::QUERY | kind::COMPRESSED_QUERY | kind::LOAD_QUERY => {
                 self.run(Statement::parse(kind, data)?)
@@ -145,42 +196,37 @@ impl Decoder {
                     .ok_or("this version of rea does not know that type")?,
             )?,
         }
-        if let Some(branch) = &mut self.transaction.branch {
-            let room = MAX_HELD_CHANGES.saturating_sub(self.held.values().map(Vec::len).sum());
-            branch.hold(self.output.changes.drain(first_new..), room);
-        } else if self.interests.detail == Detail::Rows {
-            self.transaction.savepoints.hold(&mut self.output.changes, first_new);
-        }
         Ok(())
     }
 
     fn begin(&mut self, event: &Event, file: File) -> Parsed<()> {
         const STANDALONE: u64 = 1;
         const PREPARED_XA: u64 = 64;
-        let header = event.header();
         if self.transaction.gtid.is_some() {
             return Err("the transaction before it has no end");
         }
-        let mut next = Transaction {
-            committed_ms: i64::from(header.timestamp()) * 1_000,
-            ..Transaction::default()
-        };
-        if header.event_type_raw() == kind::MARIADB_GTID {
-            let mut bytes = Bytes(event.data());
+        let mut next =
+            Transaction { committed_ms: i64::from(event.time) * 1_000, ..Transaction::default() };
+        if event.kind == kind::MARIADB_GTID {
+            let mut bytes = Bytes(&event.data);
             let (number, domain, flags) =
                 (bytes.number(8)?, bytes.number(4)? as u32, bytes.number(1)?);
-            next.gtid = Some(Gtid::Mariadb { domain, server: header.server_id(), number });
+            next.gtid = Some(Gtid::Mariadb { domain, server: event.server_id, number });
             next.has_begun = flags & STANDALONE == 0;
             next.branch = (flags & PREPARED_XA != 0).then(Branch::new);
         } else {
-            let gtid: GtidEvent = event.read_event().map_err(|_| "its GTID has an unknown form")?;
+            let gtid = mysql_gtid(event).ok_or("its GTID has an unknown form")?;
             let tag = gtid.tag().map(|tag| tag.as_str().into()).unwrap_or_default();
             next.gtid = Some(Gtid::Mysql { origin: (gtid.sid(), tag), number: gtid.gno() });
             next.committed_ms =
                 next.committed_ms.max(gtid.immediate_commit_timestamp() as i64 / 1_000);
         }
         // Unlike those of rows, this event's offset is always there.
-        self.coordinates = Coordinates(file.number, header.log_pos().into());
+        self.coordinates = Coordinates(file.number, event.end.into());
+        // A session can set its events' times back, but not that of their file.
+        let seconds = (next.committed_ms / 1_000).max(file.created.into());
+        self.output.oldest.get_or_insert(Written { file: file.number, seconds });
+        self.given_up_at = None;
         (self.transaction, self.place.file) = (next, file);
         if self.mapped.len() > MAX_MAPPED_TABLES {
             self.mapped.clear();
@@ -294,4 +340,21 @@ impl Decoder {
             }
         }
     }
+}
+
+fn mysql_gtid(event: &Event) -> Option<GtidEvent> {
+    let format = FormatDescriptionEvent::new(BinlogVersion::Version4);
+    let context = BinlogCtx::new(HEADER_BYTES + event.data.len(), &format, event.kind);
+    ParseBuf(&event.data).parse(context).ok()
+}
+
+/// Another unknown kind may be a new way to begin a transaction, which must not be passed over.
+fn is_rest_of_transaction(event: &Event, given_up_at: u8) -> bool {
+    use kind::{COMPRESSED_QUERY, LOAD_QUERY, PAYLOAD, QUERY, TABLE_MAP, XA_PREPARE, XID};
+    event.kind == given_up_at
+        || matches!(
+            event.kind,
+            TABLE_MAP | QUERY | COMPRESSED_QUERY | LOAD_QUERY | XID | XA_PREPARE | PAYLOAD
+        )
+        || !matches!(RowsEvent::parse(event.kind, &event.data), Ok(None))
 }
