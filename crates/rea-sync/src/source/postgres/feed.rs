@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::FutureExt;
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
@@ -157,7 +156,7 @@ impl PostgresFeed {
                         stream.confirm(self.confirmed, false);
                     }
                 }
-                None if stream.receive().now_or_never().transpose()?.is_some() => continue,
+                None if stream.receive_now()? => continue,
                 None => {
                     self.has_more = false;
                     break;

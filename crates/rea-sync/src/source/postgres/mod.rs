@@ -12,6 +12,7 @@ mod reader;
 mod schema;
 mod setup;
 mod slot;
+mod socket;
 mod visibility;
 mod walsender;
 

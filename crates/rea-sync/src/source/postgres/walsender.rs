@@ -16,6 +16,7 @@ use tokio_postgres::tls::{MakeTlsConnect, TlsConnect};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::connection::{PATIENCE, TEXT_FORMS, refused, unreachable, within};
+use super::socket::{Socket, without_waiting};
 use crate::config::Address;
 use crate::error::Error;
 use crate::tls::TlsMode;
@@ -78,10 +79,11 @@ async fn connect(address: &Address) -> Result<Box<dyn Stream>, Failure> {
     #[cfg(unix)]
     if let Some(folder) = &address.socket {
         let path = folder.join(format!(".s.PGSQL.{}", address.port));
-        return Ok(Box::new(tokio::net::UnixStream::connect(path).await?));
+        return Ok(Box::new(Socket::Watched(tokio::net::UnixStream::connect(path).await?)));
     }
-    let mut plain = TcpStream::connect((&*address.host, address.port)).await?;
+    let plain = TcpStream::connect((&*address.host, address.port)).await?;
     plain.set_nodelay(true)?;
+    let mut plain = Socket::Watched(plain);
     if address.tls.mode == TlsMode::Disable {
         return Ok(Box::new(plain));
     }
@@ -92,7 +94,8 @@ async fn connect(address: &Address) -> Result<Box<dyn Stream>, Failure> {
         (b'S', _) => {
             let mut tls =
                 MakeRustlsConnect::new(address.tls.client_config().map_err(Failure::Other)?);
-            let Ok(tls) = MakeTlsConnect::<TcpStream>::make_tls_connect(&mut tls, &address.host);
+            let Ok(tls) =
+                MakeTlsConnect::<Socket<TcpStream>>::make_tls_connect(&mut tls, &address.host);
             Ok(Box::new(tls.connect(plain).await?))
         }
         (_, TlsMode::Prefer) => Ok(Box::new(plain)),
@@ -192,6 +195,11 @@ impl WalSender {
             0 => Err(io::Error::other("it closed the connection")),
             _ => Ok(()),
         }
+    }
+
+    /// Receives what has arrived, and returns whether anything has.
+    pub fn receive_now(&mut self) -> io::Result<bool> {
+        Ok(without_waiting(self.receive()).transpose()?.is_some())
     }
 
     /// The next item among the bytes that have been received.
