@@ -5,7 +5,8 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::pin::{Pin, pin};
-use std::task::{Context, Poll, Waker, ready};
+use std::sync::{Arc, LazyLock};
+use std::task::{Context, Poll, Wake, Waker, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
@@ -13,11 +14,18 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 const PLAIN_READ_BYTES: usize = 32 << 10;
 
 /// A waker is the one thing that reaches the socket through TLS, to say that nobody will wait.
-static NOBODY: &Waker = Waker::noop();
+/// `Waker::noop` would not do: it is a constant, whose copies need not compare as equal.
+static NOBODY: LazyLock<Waker> = LazyLock::new(|| Arc::new(Nobody).into());
+
+struct Nobody;
+
+impl Wake for Nobody {
+    fn wake(self: Arc<Self>) {}
+}
 
 /// Polls `read` once. A `Socket` that it reads is no longer watched, until someone waits for it.
 pub(super) fn without_waiting<T>(read: impl Future<Output = T>) -> Option<T> {
-    match pin!(read).poll(&mut Context::from_waker(NOBODY)) {
+    match pin!(read).poll(&mut Context::from_waker(&NOBODY)) {
         Poll::Ready(outcome) => Some(outcome),
         Poll::Pending => None,
     }
@@ -60,7 +68,12 @@ impl Watchable for tokio::net::UnixStream {
 
 pub(super) enum Socket<S: Watchable> {
     Watched(S),
-    Plain(S::Plain),
+    Plain {
+        stream: S::Plain,
+        /// Whether the last read took all that there was. The next then finds nothing: a reader that
+        /// kept up with each packet would keep the server from joining them into large ones.
+        is_drained: bool,
+    },
     /// The runtime failed to take it, or to let it go.
     Closed,
 }
@@ -68,8 +81,10 @@ pub(super) enum Socket<S: Watchable> {
 impl<S: Watchable> Socket<S> {
     fn set_watched(&mut self, is_watched: bool) -> io::Result<()> {
         *self = match std::mem::replace(self, Self::Closed) {
-            Self::Plain(plain) if is_watched => Self::Watched(S::watch(plain)?),
-            Self::Watched(stream) if !is_watched => Self::Plain(stream.unwatch()?),
+            Self::Plain { stream, .. } if is_watched => Self::Watched(S::watch(stream)?),
+            Self::Watched(stream) if !is_watched => {
+                Self::Plain { stream: stream.unwatch()?, is_drained: false }
+            }
             unchanged => unchanged,
         };
         Ok(())
@@ -97,12 +112,16 @@ impl<S: Watchable> AsyncRead for Socket<S> {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        self.set_watched(!context.waker().will_wake(NOBODY))?;
-        let Self::Plain(plain) = &mut *self else {
+        self.set_watched(context.waker().data() != NOBODY.data())?;
+        let Self::Plain { stream, is_drained } = &mut *self else {
             return self.watched()?.poll_read(context, buffer);
         };
+        if std::mem::take(is_drained) {
+            return Poll::Pending;
+        }
         let room = buffer.initialize_unfilled_to(buffer.remaining().min(PLAIN_READ_BYTES));
-        let count = ready!(unless_blocked(plain.read(room)))?;
+        let count = ready!(unless_blocked(stream.read(room)))?;
+        *is_drained = (1..room.len()).contains(&count);
         buffer.advance(count);
         Poll::Ready(Ok(()))
     }
@@ -114,8 +133,8 @@ impl<S: Watchable> AsyncWrite for Socket<S> {
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        if let Self::Plain(plain) = &mut *self
-            && let written @ Poll::Ready(_) = unless_blocked(plain.write(bytes))
+        if let Self::Plain { stream, .. } = &mut *self
+            && let written @ Poll::Ready(_) = unless_blocked(stream.write(bytes))
         {
             return written;
         }
@@ -151,16 +170,26 @@ mod tests {
         let (mut socket, mut far) = pair();
         far.write_all(&[1, 2, 3]).await.unwrap();
         socket.write_u8(0).await.unwrap();
-        assert!(matches!(socket, Socket::Plain(_)));
+        assert!(matches!(socket, Socket::Plain { .. }));
         assert_eq!(socket.read_u8().await.unwrap(), 1);
         assert!(matches!(socket, Socket::Watched(_)));
         assert_eq!(without_waiting(socket.read_u16()).unwrap().unwrap(), 0x0203);
-        assert!(matches!(socket, Socket::Plain(_)));
+        assert!(matches!(socket, Socket::Plain { .. }));
 
         let (read, _) = tokio::join!(socket.read_u8(), far.write_u8(4));
         assert_eq!(read.unwrap(), 4);
         far.shutdown().await.unwrap();
         assert_eq!(without_waiting(socket.read(&mut [0])).unwrap().unwrap(), 0);
+    }
+
+    #[tokio::test]
+    async fn what_follows_a_short_read_is_left_for_the_next_look() {
+        let (mut socket, mut far) = pair();
+        let mut look = || without_waiting(socket.read(&mut [0; 8])).map(Result::unwrap);
+        far.write_all(&[0; 10]).await.unwrap();
+        assert_eq!([look(), look()], [Some(8), Some(2)]);
+        far.write_u8(0).await.unwrap();
+        assert_eq!([look(), look()], [None, Some(1)]);
     }
 
     #[tokio::test]
