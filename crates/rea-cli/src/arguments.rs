@@ -14,7 +14,8 @@ use crate::http::DEFAULT_HITS;
     version,
     after_help = "To try it: rea demo\n\
         On your own database: rea init sqlite:shop.db --table product; rea setup; rea run\n\n\
-        Exit codes: 0 fine, 1 failed, 2 wrong usage or configuration, 3 some documents are parked."
+        Exit codes: 0 fine, 1 failed, 2 wrong usage or configuration,\n\
+        3 some documents are parked or differ, or a check holds a switch back."
 )]
 pub struct Arguments {
     /// The configuration file
@@ -56,8 +57,9 @@ pub enum Command {
         /// Stop when caught up, and serve nothing
         #[arg(long)]
         once: bool,
-        /// Delete documents whose rows are gone with no logged delete, however many they are; and
-        /// go on with an engine's index though its database has another address
+        /// Delete documents whose rows are gone with no logged delete, however many they are; go on
+        /// with an engine's index though its database has another address; and switch to the
+        /// rebuild for an edit whatever its checks say
         #[arg(long)]
         force: bool,
         /// With --once, print the report as JSON
@@ -77,6 +79,20 @@ pub enum Command {
     },
     /// Show each index's state, documents, backlog, lag and last error
     Status(Format),
+    /// Fill a new generation of an index while readers use the old one, then switch in one step
+    Rebuild(Rebuild),
+    /// Take readers back to the generation that they left
+    Rollback {
+        /// The index
+        index: String,
+        /// Go back though that generation has parked documents
+        #[arg(long)]
+        force: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Compare every document with its rows, and report the missing, stale and orphaned ones
+    Verify(Verify),
     /// Print the row changes of a source's indexed tables as they come, one JSON object a line
     Changes {
         /// The source
@@ -92,6 +108,46 @@ pub enum Command {
     /// List, replay or drop the documents that could not be built or written
     #[command(subcommand)]
     Dead(Dead),
+}
+
+#[derive(Args)]
+pub struct Rebuild {
+    /// The index
+    pub index: String,
+    /// Load at most this many documents a second, or 0 for no limit; it can be changed meanwhile
+    #[arg(long, value_name = "DOCUMENTS")]
+    pub rate: Option<u32>,
+    /// Switch though the new generation has parked documents, or is much smaller than the old
+    #[arg(long)]
+    pub force: bool,
+    /// Take the name from an index that this deployment did not create; its documents are kept
+    #[arg(long)]
+    pub adopt: bool,
+    /// Return once it has begun; `rea status` shows how it goes
+    #[arg(long)]
+    pub detach: bool,
+    /// End the rebuild that runs; readers stay where they are
+    #[arg(long, conflicts_with_all = ["rate", "force", "adopt", "detach"])]
+    pub cancel: bool,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct Verify {
+    /// The index
+    pub index: String,
+    /// Write or delete each document that differs
+    #[arg(long)]
+    pub repair: bool,
+    /// Let the repair delete most of the index
+    #[arg(long, requires = "repair")]
+    pub force: bool,
+    /// Compare at most this many documents a second
+    #[arg(long, value_name = "DOCUMENTS")]
+    pub rate: Option<u32>,
+    #[command(flatten)]
+    pub format: Format,
 }
 
 #[derive(Subcommand)]

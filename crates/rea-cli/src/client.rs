@@ -3,8 +3,9 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::{Duration, Instant};
 
-use rea_sync::Config;
+use rea_sync::{Config, DataDir};
 use reqwest::{Method, StatusCode};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::http::{
@@ -34,6 +35,13 @@ impl<'a> Client<'a> {
             .redirect(reqwest::redirect::Policy::none())
             .build();
         Ok(Self { config, http: http.map_err(|error| failed(error.to_string()))? })
+    }
+
+    /// `None` if the service answers; otherwise its `data_dir`, for the caller to work on. One that
+    /// is starting is given time first, as taking its `data_dir` would stop it.
+    pub async fn stand_in(&self) -> Outcome<Option<DataDir>> {
+        let Err(unanswered) = self.status().await else { return Ok(None) };
+        DataDir::lock(self.config).map(Some).map_err(|_| unanswered)
     }
 
     pub async fn status(&self) -> Outcome<StatusBody> {
@@ -76,6 +84,17 @@ impl<'a> Client<'a> {
         answer.await.map(|Affected { count }| count)
     }
 
+    /// Has a job done on an index, however long that takes.
+    pub async fn job<T: DeserializeOwned>(
+        &self,
+        index: &str,
+        job: &str,
+        body: &impl Serialize,
+    ) -> Outcome<T> {
+        self.call(Method::POST, &format!("indexes/{index}/{job}"), |request| request.json(body))
+            .await
+    }
+
     async fn call<T: DeserializeOwned>(
         &self,
         method: Method,
@@ -108,7 +127,7 @@ impl<'a> Client<'a> {
         serde_json::from_slice(&bytes).map_err(|_| match serde_json::from_slice::<ErrorBody>(&bytes) {
             Ok(body) if status == StatusCode::BAD_REQUEST => Failure::Said(Exit::Usage, body.error),
             Ok(body) if status == StatusCode::NOT_FOUND => failed(format!("the running service answers: {}; restart it", body.error)),
-            Ok(body) if status.is_server_error() => failed(body.error),
+            Ok(body) if status.is_server_error() || status == StatusCode::CONFLICT => failed(body.error),
             _ => failed("another program, or a rea with another data_dir, answers at the `listen` address; correct rea.toml"),
         })
     }

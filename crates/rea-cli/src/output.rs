@@ -11,7 +11,8 @@ pub enum Exit {
     Fine = 0,
     Failed = 1,
     Usage = 2,
-    Parked = 3,
+    /// It went well, but for documents that are parked or differ, or a switch that is held back.
+    Flawed = 3,
 }
 
 #[derive(Debug)]

@@ -4,54 +4,100 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
-use rea_sync::{IndexState, IndexStatus};
+use rea_sync::{IndexState, IndexStatus, Progress, RebuildState};
 
 const FIRST_REPORT: Duration = Duration::from_secs(2);
 const RAREST_REPORTS: Duration = Duration::from_secs(30);
 
-pub struct Progress {
+/// When to report next.
+struct Cadence {
     interval: Duration,
     since: Instant,
+}
+
+impl Cadence {
+    fn new() -> Self {
+        Self { interval: FIRST_REPORT, since: Instant::now() }
+    }
+
+    /// The time since the last report, if another is due.
+    fn take_turn(&mut self) -> Option<Duration> {
+        let elapsed = Some(self.since.elapsed()).filter(|elapsed| *elapsed >= self.interval)?;
+        *self =
+            Self { interval: (self.interval * 3 / 2).min(RAREST_REPORTS), since: Instant::now() };
+        Some(elapsed)
+    }
+}
+
+/// For a job that knows only how much is left.
+pub struct Countdown {
+    cadence: Cadence,
     left_then: u64,
 }
 
-impl Progress {
+impl Countdown {
     pub fn new(left: u64) -> Self {
-        Self { interval: FIRST_REPORT, since: Instant::now(), left_then: left }
+        Self { cadence: Cadence::new(), left_then: left }
     }
 
     pub fn update(&mut self, index: &str, left: u64) {
-        if self.since.elapsed() < self.interval {
-            return;
-        }
-        let rate = self.left_then.saturating_sub(left) as f64 / self.since.elapsed().as_secs_f64();
-        let outlook = if rate > 0.0 {
-            format!(", {rate:.0} a second, about {:.0} s left", left as f64 / rate)
-        } else {
-            String::new()
-        };
-        tracing::info!("index `{index}`: {left} documents to go{outlook}");
-        *self = Self { interval: (self.interval * 3 / 2).min(RAREST_REPORTS), ..Self::new(left) };
+        let Some(elapsed) = self.cadence.take_turn() else { return };
+        let done = std::mem::replace(&mut self.left_then, left).saturating_sub(left);
+        let per_second = done as f64 / elapsed.as_secs_f64();
+        let seconds_left = (done > 0).then(|| left as f64 / per_second);
+        tracing::info!(
+            "index `{index}`: {}",
+            outlook(&Progress { done, left, per_second, seconds_left })
+        );
     }
 }
 
-/// Reports on each index for as long as it is loading, or well behind. It never ends.
+pub fn outlook(Progress { left, per_second, seconds_left, .. }: &Progress) -> String {
+    let pace = seconds_left
+        .map(|seconds| format!(", {per_second:.0} a second, about {} left", roughly(seconds)));
+    format!("{left} documents to go{}", pace.unwrap_or_default())
+}
+
+pub fn roughly(seconds: f64) -> String {
+    match seconds {
+        ..120.0 => format!("{seconds:.0} s"),
+        ..7_200.0 => format!("{:.0} min", seconds / 60.0),
+        _ => format!("{:.1} h", seconds / 3_600.0),
+    }
+}
+
+/// Reports on each index for as long as it is loading, well behind, being rebuilt or being
+/// verified. It never ends.
 pub async fn watch<F: Future<Output = Vec<IndexStatus>>>(status: impl Fn() -> F) -> Infallible {
-    let mut by_index = BTreeMap::new();
+    let (mut behind, mut jobs) = (BTreeMap::new(), BTreeMap::new());
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
         for index in status().await {
+            let name = &index.name;
             if index.state == IndexState::Loading || index.lag_seconds >= 1.0 {
-                by_index
-                    .entry(index.name.clone())
-                    .or_insert(Progress::new(index.backlog))
-                    .update(&index.name, index.backlog);
-            } else if by_index.remove(&index.name).is_some() {
-                tracing::info!(
-                    "index `{}` has caught up, with {} documents",
-                    index.name,
-                    index.documents
-                );
+                behind
+                    .entry(name.clone())
+                    .or_insert(Countdown::new(index.backlog))
+                    .update(name, index.backlog);
+            } else if behind.remove(name).is_some() {
+                tracing::info!("index `{name}` has caught up, with {} documents", index.documents);
+            }
+            let rebuild = index.rebuild.filter(|rebuild| rebuild.state == RebuildState::Filling);
+            for (job, progress) in
+                [("rebuilding", rebuild.map(|it| it.progress)), ("verifying", index.verifying)]
+            {
+                let Some(progress) = progress else {
+                    jobs.remove(&(name.clone(), job));
+                    continue;
+                };
+                if jobs
+                    .entry((name.clone(), job))
+                    .or_insert_with(Cadence::new)
+                    .take_turn()
+                    .is_some()
+                {
+                    tracing::info!("index `{name}`: {job}, {}", outlook(&progress));
+                }
             }
         }
     }

@@ -180,7 +180,8 @@ impl Changes {
 
 async fn tail(config: &Config, source: &SourceConfig) -> Result<Box<dyn Feed>> {
     let connection = source::connect(source, &config.name).await?;
-    let plans = config.indexes_of(source).map(|index| Plan::new(&index.definition, connection.catalog()));
+    let plans =
+        config.indexes_of(source).map(|index| Plan::new(&index.definition, connection.catalog()));
     let watched = Plan::watched(&plans.collect::<Result<Vec<_>, _>>()?);
     connection.require_watched(&watched)?;
     connection.tail(&watched).await

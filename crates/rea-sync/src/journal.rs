@@ -145,7 +145,11 @@ impl Journal {
     }
 
     /// A value from a log that a service may have open. `None` also if there is no log of this format.
-    pub async fn peek<T: DeserializeOwned>(path: &Path, space: &str, key: &str) -> Result<Option<T>> {
+    pub async fn peek<T: DeserializeOwned>(
+        path: &Path,
+        space: &str,
+        key: &str,
+    ) -> Result<Option<T>> {
         if !path.exists() {
             return Ok(None);
         }

@@ -39,9 +39,7 @@ pub use check::{CheckReport, IndexCheck, Problem, check};
 pub use config::{Config, ConfigError, starter};
 pub use data_dir::DataDir;
 pub use error::Error;
-pub use index::{
-    Findings, Progress, RebuildEnd, RebuildOptions, Verification, VerifyOptions,
-};
+pub use index::{Findings, Progress, RebuildEnd, RebuildOptions, Verification, VerifyOptions};
 pub use service::{
     IndexState, IndexStatus, OtherGeneration, Parked, ParkedDocuments, RebuildState, RebuildStatus,
     Service, StartOptions, Switch,

@@ -36,7 +36,9 @@ impl Script {
                 let roster = Journal::peek::<Roster>(&log, ROSTERS, index).await?;
                 for member in roster.iter().flat_map(Roster::members) {
                     let plan = Plan::new(&member.definition, connection.catalog()).ok();
-                    plans.extend(plan.filter(|_| member.definition.source == source.name).map(Arc::new));
+                    plans.extend(
+                        plan.filter(|_| member.definition.source == source.name).map(Arc::new),
+                    );
                 }
             }
             let watched = Plan::watched(plans.iter().map(|plan| &**plan));

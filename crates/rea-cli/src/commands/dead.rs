@@ -16,12 +16,14 @@ enum Holder<'a> {
 }
 
 impl<'a> Holder<'a> {
-    /// A service that is starting is given time first, as taking its `data_dir` would stop it.
     async fn find(config: &'a Config) -> Outcome<Self> {
         let client = Client::new(config)?;
-        let Err(unanswered) = client.status().await else { return Ok(Self::Service(client)) };
-        let data_dir = config.data_dir.exists().then(|| DataDir::lock(config).ok()).flatten();
-        data_dir.map(|data_dir| Self::Log(config, data_dir)).ok_or(unanswered)
+        // Listing leaves no `data_dir` behind where there was none.
+        if !config.data_dir.exists() {
+            client.status().await?;
+        }
+        let data_dir = client.stand_in().await?;
+        Ok(data_dir.map_or(Self::Service(client), |data_dir| Self::Log(config, data_dir)))
     }
 
     async fn page(&self, index: &str, after: Option<&str>, limit: u32) -> Outcome<ParkedPage> {
@@ -127,7 +129,7 @@ async fn list(holder: &Holder<'_>, indexes: &[&str], listing: Listing<'_>) -> Ou
     } else if shown == 0 {
         eprintln!("No parked documents.");
     }
-    Ok(if shown > 0 || has_more { Exit::Parked } else { Exit::Fine })
+    Ok(if shown > 0 || has_more { Exit::Flawed } else { Exit::Fine })
 }
 
 async fn replay(
@@ -164,5 +166,5 @@ async fn replay(
             format!("Replayed {replayed}; {still_parked} still parked, see `rea dead list`.\n")
         }
     })?;
-    Ok(if still_parked > 0 { Exit::Parked } else { Exit::Fine })
+    Ok(if still_parked > 0 { Exit::Flawed } else { Exit::Fine })
 }

@@ -6,9 +6,11 @@ mod dead;
 mod demo;
 mod init;
 mod read;
+mod rebuild;
 mod run;
 mod setup;
 mod status;
+mod verify;
 
 use rea_sync::{Config, Script, StartOptions};
 
@@ -43,6 +45,11 @@ pub async fn run(Arguments { config: path, command }: Arguments) -> Outcome {
             status::wait(&config()?, indexes, timeout, format).await
         }
         Command::Status(format) => status::status(&config()?, format).await,
+        Command::Rebuild(rebuild) => rebuild::rebuild(&config()?, rebuild).await,
+        Command::Rollback { index, force, format } => {
+            rebuild::rollback(&config()?, &index, force, format).await
+        }
+        Command::Verify(verify) => verify::verify(&config()?, verify).await,
         Command::Search(search) => read::search(&config()?, search).await,
         Command::Dead(command) => dead::dead(&config()?, command).await,
         Command::Dump { index } => read::dump(&config()?, &index).await,

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::arguments::Search;
 use crate::output::{Exit, Outcome, json_line, print, printable};
-use crate::progress::Progress;
+use crate::progress::Countdown;
 
 const DUMP_PAGE: usize = 4_096;
 const SHOWN_ITEMS: usize = 3;
@@ -74,7 +74,7 @@ fn outline(value: &Value, words: &[String]) -> String {
 pub async fn dump(config: &Config, index: &str) -> Outcome {
     let reader = DataDir::read_index(config, index)?;
     let mut left = reader.count().await?;
-    let (mut progress, mut after) = (Progress::new(left), None);
+    let (mut progress, mut after) = (Countdown::new(left), None);
     loop {
         let mut page = reader.documents(after.as_deref(), DUMP_PAGE).await?;
         print(page.iter().map(json_line).collect::<String>())?;

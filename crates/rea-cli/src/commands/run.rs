@@ -7,7 +7,8 @@ use rea_sync::{Config, DataDir, Service, StartOptions};
 
 use super::status::report_wait;
 use crate::arguments::Format;
-use crate::http::{self, Server, WaitRequest};
+use crate::client::Client;
+use crate::http::{self, Server, WaitBody};
 use crate::output::{Exit, Outcome, failed};
 use crate::progress;
 
@@ -28,10 +29,13 @@ pub async fn run(config: &Config, options: StartOptions) -> Outcome {
 pub async fn once(config: &Config, options: StartOptions, format: Format) -> Outcome {
     let (stop, data_dir) = (stop_signal()?, DataDir::lock(config)?);
     http::ensure_token(config)?;
-    let (service, everything) =
-        (Service::start(config, data_dir, options).await?, WaitRequest::default());
+    let service = Service::start(config, data_dir, options).await?;
+    let finished = async {
+        let caught_up = service.finish().await?;
+        Ok(WaitBody { caught_up, timed_out: false, indexes: service.status(&[]).await? })
+    };
     let waited = tokio::select! {
-        waited = http::wait(&service, &everything) => waited.map_err(Into::into),
+        waited = finished => waited,
         never = show_progress(&service) => match never {},
         () = stop => Err(failed("stopped before catching up; the next run goes on from here")),
     };
@@ -39,11 +43,52 @@ pub async fn once(config: &Config, options: StartOptions, format: Format) -> Out
     report_wait(&waited?, format)
 }
 
+/// Has the running service do `job`, or else runs one for as long as that takes, and shows the
+/// index's progress meanwhile. `if_stopped` tells what Ctrl-C has left.
+pub(super) async fn through_a_service<T>(
+    config: &Config,
+    index: &str,
+    if_stopped: &str,
+    job: impl AsyncFnOnce(&Client<'_>) -> Outcome<T>,
+) -> Outcome<T> {
+    config.require_index(index)?;
+    let client = Client::new(config)?;
+    let data_dir = client.stand_in().await?;
+    let stop = stop_signal()?;
+    let own_status = || async {
+        let all = client.status().await.map(|body| body.indexes).unwrap_or_default();
+        all.into_iter().filter(|status| status.name == index).collect()
+    };
+    let watched = async {
+        tokio::select! {
+            done = job(&client) => done,
+            never = progress::watch(own_status) => match never {},
+            () = stop => Err(failed(if_stopped)),
+        }
+    };
+    let Some(data_dir) = data_dir else { return watched.await };
+    tracing::info!("the service is not running, so this command runs it until it is done");
+    let (service, server) = start_in(data_dir, config, StartOptions::default()).await?;
+    let done = tokio::select! {
+        done = watched => done,
+        Err(failure) = server.serve(service.clone()) => Err(failure),
+    };
+    service.stop().await;
+    done
+}
+
 pub(super) async fn start(
     config: &Config,
     options: StartOptions,
 ) -> Outcome<(Arc<Service>, Server)> {
-    let data_dir = DataDir::lock(config)?;
+    start_in(DataDir::lock(config)?, config, options).await
+}
+
+async fn start_in(
+    data_dir: DataDir,
+    config: &Config,
+    options: StartOptions,
+) -> Outcome<(Arc<Service>, Server)> {
     let server = Server::bind(config, http::ensure_token(config)?).await?;
     Ok((Arc::new(Service::start(config, data_dir, options).await?), server))
 }

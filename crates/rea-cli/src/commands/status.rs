@@ -3,13 +3,13 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use rea_sync::{Config, IndexState, IndexStatus};
+use rea_sync::{Config, IndexState, IndexStatus, OtherGeneration, RebuildState, RebuildStatus};
 
 use crate::arguments::Format;
 use crate::client::Client;
 use crate::http::WaitBody;
 use crate::output::{Exit, Failure, Outcome, failed, json_line, print, printable};
-use crate::progress;
+use crate::progress::{self, outlook, roughly};
 
 pub async fn status(config: &Config, format: Format) -> Outcome {
     let body = Client::new(config)?.status().await?;
@@ -45,29 +45,78 @@ pub(super) fn require_caught_up(waited: &WaitBody) -> Outcome<()> {
     if waited.caught_up {
         return Ok(());
     }
-    let stuck = waited
-        .indexes
-        .iter()
-        .find(|index| matches!(index.state, IndexState::Misconfigured | IndexState::Blocked));
+    let stuck = waited.indexes.iter().find_map(|index| Some((&index.name, obstacle(index)?)));
     Err(match stuck.filter(|_| !waited.timed_out) {
-        Some(index) => {
-            let exit =
-                if index.state == IndexState::Misconfigured { Exit::Usage } else { Exit::Failed };
-            Failure::Said(
-                exit,
-                format!(
-                    "index `{}` cannot catch up: {}",
-                    index.name,
-                    index.last_error.as_deref().unwrap_or_default()
-                ),
-            )
+        Some((name, (exit, cause))) => {
+            Failure::Said(exit, format!("index `{name}` cannot catch up: {}", printable(cause)))
         }
         None => failed("not caught up yet; wait again, with a longer --timeout"),
     })
 }
 
+/// What needs a person. A rebuild's comes first, since it may be the way out of the other.
+fn obstacle(index: &IndexStatus) -> Option<(Exit, &str)> {
+    let of_rebuild = index.rebuild.as_ref().and_then(|rebuild| {
+        let exit = match rebuild.state {
+            RebuildState::Misconfigured => Exit::Usage,
+            RebuildState::Blocked => Exit::Failed,
+            RebuildState::Held => Exit::Flawed,
+            RebuildState::Filling | RebuildState::Retrying => return None,
+        };
+        Some((exit, rebuild.problem.as_deref()?))
+    });
+    of_rebuild.or_else(|| match index.state {
+        IndexState::Misconfigured => Some((Exit::Usage, index.last_error.as_deref()?)),
+        IndexState::Blocked => Some((Exit::Failed, index.last_error.as_deref()?)),
+        _ => None,
+    })
+}
+
 fn by_parked(indexes: &[IndexStatus]) -> Exit {
-    if indexes.iter().any(|index| index.parked > 0) { Exit::Parked } else { Exit::Fine }
+    if indexes.iter().any(|index| index.parked > 0) { Exit::Flawed } else { Exit::Fine }
+}
+
+fn describe_rebuild(rebuild: &RebuildStatus) -> String {
+    let RebuildStatus { generation, is_rollback, progress, rate_limit, problem, .. } = rebuild;
+    let limit = rate_limit.map(|rate| format!(" (at most {rate} a second)")).unwrap_or_default();
+    let doing = if *is_rollback { "rolling back to" } else { "rebuilding as" };
+    let how = problem.as_deref().map_or_else(|| outlook(progress), printable);
+    format!("{doing} generation {generation}{limit}: {how}")
+}
+
+pub(super) fn describe_other(other: &OtherGeneration) -> String {
+    let OtherGeneration { generation, can_roll_back, seconds_left, problem, .. } = other;
+    let kept =
+        seconds_left.map_or("stands by".into(), |left| format!("is kept for {}", roughly(left)));
+    let use_of_it = match problem {
+        Some(problem) => format!(": {}", printable(problem)),
+        None if *can_roll_back => "; `rea rollback` goes back to it".into(),
+        None => String::new(),
+    };
+    format!("generation {generation} {kept}{use_of_it}")
+}
+
+/// A line for each thing that concerns its generations.
+fn describe_upkeep(index: &IndexStatus) -> impl Iterator<Item = String> {
+    let differs = index.differs_from_file.then(|| {
+        format!(
+            "generation {} differs from rea.toml; `rea rebuild` applies the file",
+            index.generation
+        )
+    });
+    let unrepaired = index.verification.as_ref().filter(|last| {
+        last.generation == index.generation && last.differences() > 0 && !last.repaired
+    });
+    let lines = [
+        differs,
+        index.rebuild.as_ref().map(describe_rebuild),
+        index.other.as_ref().map(describe_other),
+        index.verifying.map(|progress| format!("verifying: {}", outlook(&progress))),
+        unrepaired.map(|last| {
+            format!("{} documents differed when it was last verified", last.differences())
+        }),
+    ];
+    lines.into_iter().flatten().map(|line| format!("{}: {line}\n", index.name))
 }
 
 fn describe(indexes: &[IndexStatus]) -> String {
@@ -83,6 +132,7 @@ fn describe(indexes: &[IndexStatus]) -> String {
             "{name:width$}  {state:13}  {documents:>10}  {backlog:>10}  {lag_seconds:>7.1} s  {parked:>6}"
         );
     }
+    text.extend(indexes.iter().flat_map(describe_upkeep));
     for IndexStatus { name, state, last_error, parked, parked_documents, .. } in indexes {
         let label = if state.is_working() { "last error, which has passed" } else { "last error" };
         text.extend(

@@ -1,6 +1,8 @@
 //! The HTTP API: where it listens, and how commands find it.
 
 mod access;
+mod generations;
+mod metrics;
 mod parked;
 mod routes;
 
@@ -14,8 +16,9 @@ use tokio::net::TcpListener;
 
 use crate::output::{Outcome, failed};
 use access::Access;
+pub use generations::{RebuildRequest, RollbackRequest, SwitchBody};
 pub use parked::{Affected, MAX_PARKED_PAGE, ParkedPage, Selection, parked_page};
-pub use routes::{DEFAULT_HITS, ErrorBody, StatusBody, WaitBody, WaitRequest, wait};
+pub use routes::{DEFAULT_HITS, ErrorBody, StatusBody, WaitBody, WaitRequest};
 
 /// Bound, and so holding callers in line, while the service starts.
 pub struct Server {

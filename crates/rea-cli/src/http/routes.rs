@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::access::{Access, require_local_host, require_token};
-use super::parked;
+use super::{generations, metrics, parked};
 
 pub const DEFAULT_HITS: usize = 10;
 
@@ -33,12 +33,20 @@ pub(super) fn router(service: Arc<Service>, access: Access) -> Router {
             ([(header::CONTENT_TYPE, kind), (header::CONTENT_SECURITY_POLICY, PAGE_POLICY)], text)
         })
     };
+    let guard = from_fn_with_state(access.clone(), require_token);
+    // Behind a proxy the caller may be anyone, and the metrics name the indexes.
+    let metrics = get(metrics::metrics);
+    let metrics = if access.checks_host { metrics } else { metrics.layer(guard.clone()) };
     Router::new()
         .route("/indexes/{index}/search", get(search))
         .route("/indexes/{index}/docs/{*id}", get(document))
         .route("/indexes/{index}/dead", get(parked::list))
         .route("/indexes/{index}/dead/replay", post(parked::replay))
         .route("/indexes/{index}/dead/drop", post(parked::forget))
+        .route("/indexes/{index}/rebuild", post(generations::rebuild))
+        .route("/indexes/{index}/rebuild/cancel", post(generations::cancel))
+        .route("/indexes/{index}/rollback", post(generations::rollback))
+        .route("/indexes/{index}/verify", post(generations::verify))
         .route("/status", get(status))
         .route("/wait", post(wait_route))
         .fallback(async || {
@@ -47,7 +55,8 @@ pub(super) fn router(service: Arc<Service>, access: Access) -> Router {
                 "there is no such route; try /indexes/INDEX/search?q=".into(),
             )
         })
-        .layer(from_fn_with_state(access.clone(), require_token))
+        .layer(guard)
+        .route("/metrics", metrics)
         .route("/healthz", get(health))
         .route("/", file("text/html; charset=utf-8", include_str!("../../page/index.html")))
         .route(
@@ -169,7 +178,7 @@ pub struct WaitBody {
     pub indexes: Vec<IndexStatus>,
 }
 
-pub async fn wait(service: &Service, request: &WaitRequest) -> Result<WaitBody, Error> {
+async fn wait(service: &Service, request: &WaitRequest) -> Result<WaitBody, Error> {
     let timeout = request.timeout.map_or(Ok(Duration::MAX), Duration::try_from_secs_f64);
     let timeout = timeout
         .map_err(|_| Error::Invalid("`timeout` must be a number of seconds, 0 or more".into()))?;

@@ -117,6 +117,7 @@ impl Building {
         let builder = builder
             .buffer(capacity, Overflow::LatestPerKey)
             .concurrency(BATCHES_AT_ONCE)
+            .express(LIVE)
             .retry(RETRY);
         Ok(builder.handle_batch_async(self.batch_ids(), Duration::ZERO, write)?)
     }

@@ -75,7 +75,9 @@ impl Destination for Relay<'_> {
 
     async fn settle(&self) -> Result<()> {
         let generation = &self.building.generation;
-        if let Some(rested) = self.session.rests_until().filter(|at| *at > Instant::now().into_std()) {
+        if let Some(rested) =
+            self.session.rests_until().filter(|at| *at > Instant::now().into_std())
+        {
             let _ = timeout_at(rested.into(), generation.until_hurried()).await;
         }
         self.session.clone().commit().await?;

@@ -10,7 +10,9 @@ use super::section::{File, Section};
 use super::sinks::{SinkConfig, placement, sinks};
 use super::sources::sources;
 use super::upkeep::{self, upkeep};
-use super::{Config, ConfigError, Definition, IndexConfig, NodeConfig, RelationConfig, SourceConfig, Text};
+use super::{
+    Config, ConfigError, Definition, IndexConfig, NodeConfig, RelationConfig, SourceConfig, Text,
+};
 use crate::error::suggest;
 
 type Result<T> = std::result::Result<T, ConfigError>;
@@ -127,7 +129,9 @@ fn index(
     sinks: &[SinkConfig],
     folder: &Path,
 ) -> Result<IndexConfig> {
-    section.allow_only(&[&NODE_SETTINGS[..], &["source", "sink", "mapping"], &upkeep::SETTINGS].concat())?;
+    section.allow_only(
+        &[&NODE_SETTINGS[..], &["source", "sink", "mapping"], &upkeep::SETTINGS].concat(),
+    )?;
     let source = match (section.text("source")?, sources) {
         (_, []) => {
             return Err(section.name.error("no source is defined; add [source.NAME] with a line such as url = \"sqlite:shop.db\""));

@@ -74,7 +74,9 @@ fn schedule(index: &Section<'_>) -> Result<Option<Schedule>> {
     let every = duration(index, "verify_every", SHORTEST_SCHEDULE)?;
     let repairs = index.flag("verify_repair")?;
     if repairs && every.is_none() {
-        return Err(index.name.error("`verify_repair` needs a schedule; add verify_every = \"24h\""));
+        return Err(index
+            .name
+            .error("`verify_repair` needs a schedule; add verify_every = \"24h\""));
     }
     Ok(every.map(|every| Schedule { every, repairs }))
 }

@@ -9,8 +9,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use rea_log::Commit;
 use serde::{Deserialize, Serialize};
 
-use crate::error::Result;
 use super::{Generation, Index};
+use crate::error::Result;
 use crate::journal::{FOLLOWED, Journal, Topics, encode};
 use crate::plan::Plan;
 use crate::resolve::{Task, append_tasks};
@@ -49,7 +49,11 @@ pub(crate) async fn note_removed(journal: &Journal, indexes: &[Arc<Index>]) -> R
     Ok(journal.log.commit(commit).await?)
 }
 
-pub(crate) async fn note_left_behind(journal: &Journal, key: &str, commit: &mut Commit) -> Result<()> {
+pub(crate) async fn note_left_behind(
+    journal: &Journal,
+    key: &str,
+    commit: &mut Commit,
+) -> Result<()> {
     if let Some(before) = journal.get::<Followed>(FOLLOWED, key).await? {
         commit.put(FOLLOWED, key, encode(&Followed { has_every_change: false, ..before }));
     }

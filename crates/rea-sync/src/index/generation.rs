@@ -119,8 +119,10 @@ impl Generation {
         context: &Context,
     ) -> Arc<Self> {
         // The file's own knows its lines.
-        let definition = if *definition == config.definition { &config.definition } else { definition };
-        let (key, source) = (generation_key(&config.name, *number), context.source(&definition.source));
+        let definition =
+            if *definition == config.definition { &config.definition } else { definition };
+        let (key, source) =
+            (generation_key(&config.name, *number), context.source(&definition.source));
         let (sink, reader) = shelf.clone().generation(*number);
         let (duty, health, probes, setbacks, bulk_done, is_outdated) = Default::default();
         let (comparison, untouched, workers, hurried, hurry_begun, is_open) = Default::default();
@@ -161,7 +163,8 @@ impl Generation {
     pub async fn caught_up(&self) -> Result<Result<()>> {
         // This also has a pipeline that is held up look again, so `health` is fresh.
         self.source.barriers.wait().await;
-        let cannot_start = |health: &Health| health.start_problem().filter(|e| e.needs_a_person()).cloned();
+        let cannot_start =
+            |health: &Health| health.start_problem().filter(|e| e.needs_a_person()).cloned();
         loop {
             let setbacks = self.setbacks.load(SeqCst);
             tokio::select! {
@@ -239,7 +242,6 @@ impl Generation {
     pub fn set_open(&self, is_open: bool) {
         self.is_open.store(is_open, SeqCst);
     }
-
 
     /// Notes how a stage's last attempt went. Returns whether that is news.
     pub fn record(&self, stage: Stage, error: Option<&Error>) -> bool {

@@ -36,7 +36,8 @@ impl Meter {
             self.samples.pop_front();
         }
         let (since, then) = self.samples[0];
-        let per_second = done.saturating_sub(then) as f64 / (now - since).max(BETWEEN_SAMPLES).as_secs_f64();
+        let per_second =
+            done.saturating_sub(then) as f64 / (now - since).max(BETWEEN_SAMPLES).as_secs_f64();
         let seconds_left = (per_second > 0.0).then(|| left as f64 / per_second);
         self.progress = Progress { done, left, per_second, seconds_left };
     }

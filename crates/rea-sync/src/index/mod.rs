@@ -127,7 +127,8 @@ impl Index {
         context: &Arc<Context>,
         force: bool,
     ) -> Result<Arc<Self>> {
-        let (journal, shelf, index) = (&context.journal, shelf(config, index)?, Arc::new(index.clone()));
+        let (journal, shelf, index) =
+            (&context.journal, shelf(config, index)?, Arc::new(index.clone()));
         let facts = Facts { config: &index, now: now(), outdated: Vec::new() };
         let stored = journal.get::<Roster>(ROSTERS, &index.name).await?;
         let mut roster = stored.unwrap_or_else(|| Roster::new(&facts));
@@ -226,12 +227,15 @@ impl Index {
 
         let generation = |member: &Member| {
             let known = before.all().into_iter().find(|it| it.number == member.number);
-            known.unwrap_or_else(|| Generation::new(&self.config, member, &self.shelf, &self.context))
+            known.unwrap_or_else(|| {
+                Generation::new(&self.config, member, &self.shelf, &self.context)
+            })
         };
         let other = roster.other.as_ref().map(|other| generation(&other.member));
         let after = Arc::new(Lineup { serving: generation(&roster.serving), other, roster });
         let number = |lineup: &Lineup| lineup.next().map(|next| next.number);
-        let begun = after.next().zip(after.roster.rebuild()).filter(|_| number(&before) != number(&after));
+        let begun =
+            after.next().zip(after.roster.rebuild()).filter(|_| number(&before) != number(&after));
 
         let mut commit = Commit::default();
         commit.put(ROSTERS, self.name(), encode(&after.roster));
@@ -254,7 +258,9 @@ impl Index {
         }
         after.assign_duties();
         self.lineup.send_replace(after.clone());
-        let is_in = |lineup: &Lineup, it: &Generation| lineup.all().iter().any(|own| own.number == it.number);
+        let is_in = |lineup: &Lineup, it: &Generation| {
+            lineup.all().iter().any(|own| own.number == it.number)
+        };
         for retired in before.all().into_iter().filter(|it| !is_in(&after, it)) {
             retired.duty.send_replace(Duty { is_retired: true, ..Duty::default() });
             retiring.push(retired);

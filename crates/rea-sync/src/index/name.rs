@@ -23,7 +23,11 @@ impl Index {
         self.survey_while(&mut self.editing.lock().await, force).await
     }
 
-    pub(super) async fn survey_while(&self, editing: &mut Editing<'_>, force: bool) -> Result<Survey> {
+    pub(super) async fn survey_while(
+        &self,
+        editing: &mut Editing<'_>,
+        force: bool,
+    ) -> Result<Survey> {
         let vouch = self.vouch(force).await?;
         self.finish_switch(editing, &vouch).await?;
         let survey = self.shelf.survey(&vouch).await.map_err(Error::from_opening)?;
@@ -35,10 +39,17 @@ impl Index {
         let is_other = moved == lineup.other.as_ref().map(|other| other.number);
         if let Some(number) = moved {
             let name = self.name();
-            tracing::info!("index `{name}`: readers use generation {number}, so rea goes on with that");
+            tracing::info!(
+                "index `{name}`: readers use generation {number}, so rea goes on with that"
+            );
             if !is_other {
                 let mut commit = Commit::default();
-                followed::note_left_behind(self.journal(), &generation_key(name, number), &mut commit).await?;
+                followed::note_left_behind(
+                    self.journal(),
+                    &generation_key(name, number),
+                    &mut commit,
+                )
+                .await?;
                 self.journal().log.commit(commit).await?;
             }
         }
@@ -56,7 +67,11 @@ impl Index {
     }
 
     /// If the roster says that a switch has begun, ends it one way or the other.
-    pub(super) async fn finish_switch(&self, editing: &mut Editing<'_>, vouch: &Vouch) -> Result<()> {
+    pub(super) async fn finish_switch(
+        &self,
+        editing: &mut Editing<'_>,
+        vouch: &Vouch,
+    ) -> Result<()> {
         let lineup = self.lineup();
         let rebuild = lineup.roster.rebuild().filter(|rebuild| rebuild.is_switching);
         let Some((next, rebuild)) = lineup.next().zip(rebuild) else { return Ok(()) };
@@ -94,7 +109,12 @@ impl Index {
     }
 
     /// For when a generation has a new session, which shows that this process has the index.
-    pub async fn opened(&self, generation: &Generation, survey: &Survey, force: bool) -> Result<()> {
+    pub async fn opened(
+        &self,
+        generation: &Generation,
+        survey: &Survey,
+        force: bool,
+    ) -> Result<()> {
         let mut editing = self.editing.lock().await;
         let is_serving = generation.duty.borrow().is_serving;
         if is_serving && matches!(survey.holder, Holder::Nobody) {
@@ -108,7 +128,12 @@ impl Index {
     }
 
     /// For when a session has said whether its generation has the name.
-    pub async fn follow_name(&self, generation: &Generation, is_served: bool, force: bool) -> Result<()> {
+    pub async fn follow_name(
+        &self,
+        generation: &Generation,
+        is_served: bool,
+        force: bool,
+    ) -> Result<()> {
         if is_served == generation.duty.borrow().is_serving {
             return Ok(());
         }

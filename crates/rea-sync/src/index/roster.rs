@@ -269,7 +269,8 @@ impl Roster {
 
     fn add_other(&mut self, facts: &Facts<'_>) -> &mut Other {
         self.last_number += 1;
-        let member = Member { number: self.last_number, definition: facts.config.definition.clone() };
+        let member =
+            Member { number: self.last_number, definition: facts.config.definition.clone() };
         self.other.insert(Other { member, left: None, rebuild: None })
     }
 }

@@ -156,7 +156,9 @@ impl Index {
         if rebuild.is_switching {
             return Ok(Holding(self));
         }
-        if matches!(self.rebuilding.obstacle(), Some(Obstacle::Failed(_))) && next.health.borrow().problem().is_none() {
+        if matches!(self.rebuilding.obstacle(), Some(Obstacle::Failed(_)))
+            && next.health.borrow().problem().is_none()
+        {
             *lock(&self.rebuilding.obstacle) = None;
         }
         let mut patience = FIRST_HOLD;
@@ -189,9 +191,17 @@ impl Index {
         }
     }
 
-    async fn check(&self, lineup: &Lineup, next: &Generation, rebuild: Rebuild) -> Result<(), Obstacle> {
+    async fn check(
+        &self,
+        lineup: &Lineup,
+        next: &Generation,
+        rebuild: Rebuild,
+    ) -> Result<(), Obstacle> {
         require_none_parked(next, rebuild).await?;
-        if rebuild.options.force || rebuild.way == Way::Rollback || self.shortfall(next).await?.is_none() {
+        if rebuild.options.force
+            || rebuild.way == Way::Rollback
+            || self.shortfall(next).await?.is_none()
+        {
             return Ok(());
         }
         let _ = tokio::time::timeout(OLD_CATCHES_UP, lineup.serving.caught_up()).await;
@@ -240,7 +250,8 @@ async fn require_none_parked(next: &Generation, rebuild: Rebuild) -> Result<(), 
     let first = log.list(space, None, 1).await?.pop().filter(|_| !rebuild.options.force);
     let Some((id, reason)) = first else { return Ok(()) };
     let (count, reason) = (log.count(space).await?, String::from_utf8_lossy(&reason));
-    let fact = format!("it has {count} parked documents, such as {id:?} ({reason}); see `rea dead list`");
+    let fact =
+        format!("it has {count} parked documents, such as {id:?} ({reason}); see `rea dead list`");
     Err(held(next, rebuild, &fact))
 }
 

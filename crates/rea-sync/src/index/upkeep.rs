@@ -38,7 +38,10 @@ impl Index {
             };
             let error = tidied.await.err();
             if let Some(error) = error.as_ref().filter(|_| error != last_error) {
-                tracing::warn!("index `{}`: an old generation is not deleted yet: {error}", self.name());
+                tracing::warn!(
+                    "index `{}`: an old generation is not deleted yet: {error}",
+                    self.name()
+                );
             }
             last_error = error;
             if last_error.is_some() {

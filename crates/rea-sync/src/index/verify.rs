@@ -153,10 +153,17 @@ impl Index {
     }
 
     /// `None` if the generation's stages have ended meanwhile.
-    async fn verify_once(&self, generation: &Generation, options: VerifyOptions) -> Result<Option<Verification>> {
+    async fn verify_once(
+        &self,
+        generation: &Generation,
+        options: VerifyOptions,
+    ) -> Result<Option<Verification>> {
         generation.caught_up().await??;
         let mut running = generation.comparison.subscribe();
-        let Some(comparison) = running.borrow_and_update().clone() else { return Ok(None) };
+        let Some(comparison) = running.borrow_and_update().clone() else {
+            tokio::time::sleep(TRY_AGAIN).await;
+            return Ok(None);
+        };
         let report = Verification { generation: generation.number, ..Verification::default() };
         let (verifying, report) = (&self.verifying, report.into());
         let run = Run { verifying, generation, comparison: &comparison, options, report };
@@ -172,7 +179,9 @@ async fn retried<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> R
     let began = Instant::now();
     loop {
         match attempt().await {
-            Err(Error::Transient(_)) if began.elapsed() < PATIENCE => tokio::time::sleep(TRY_AGAIN).await,
+            Err(Error::Transient(_)) if began.elapsed() < PATIENCE => {
+                tokio::time::sleep(TRY_AGAIN).await
+            }
             outcome => return outcome,
         }
     }
@@ -180,7 +189,9 @@ async fn retried<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> R
 
 impl Run<'_> {
     async fn run(&self) -> Result<Verification> {
-        let (compared, (documents, rowless)) = tokio::try_join!(self.compare_rows(), self.find_rowless())?;
+        retried(|| async { Ok(self.generation.sink.session().await?.reveal().await?) }).await?;
+        let (compared, (documents, rowless)) =
+            tokio::try_join!(self.compare_rows(), self.find_rowless())?;
         let Generation { journal, topics, .. } = self.generation;
         let mut report = Verification { compared, ..self.report.lock().await.clone() };
         if self.options.repair {
@@ -191,7 +202,12 @@ impl Run<'_> {
                 ));
             } else if rowless > 0 {
                 let mut commit = Commit::default();
-                append_tasks(&mut commit, &topics.loads.pending, journal.new_origin(), &[Task::SWEEP]);
+                append_tasks(
+                    &mut commit,
+                    &topics.loads.pending,
+                    journal.new_origin(),
+                    &[Task::SWEEP],
+                );
                 journal.log.commit(commit).await?;
             }
             self.generation.caught_up().await??;
@@ -221,7 +237,8 @@ impl Run<'_> {
             let Some(after) = cursor else { return Ok(None) };
             self.pace(began, done).await;
             let page = retried(|| resolver.keys(Option::clone(&after), size)).await?;
-            let cursor = page.last().filter(|_| page.len() == size).map(|row| Some(row.cursor.clone()));
+            let cursor =
+                page.last().filter(|_| page.len() == size).map(|row| Some(row.cursor.clone()));
             let ids = Vec::from_iter(page.iter().map(|row| id_of(&row.values)));
             Ok(Some((ids, (cursor, done + size as u64))))
         })
@@ -243,11 +260,15 @@ impl Run<'_> {
                 *compared += ids.len() as u64;
                 note(*compared);
                 suspects.extend(found.into_iter().map(|(id, _)| id));
-                if suspects.len() < SUSPECTS_AT_ONCE { Vec::new() } else { std::mem::take(&mut *suspects) }
+                if suspects.len() < SUSPECTS_AT_ONCE {
+                    Vec::new()
+                } else {
+                    std::mem::take(&mut *suspects)
+                }
             };
             self.judge_and_repair(full).await
         };
-        self.keys().try_for_each_concurrent(PAGES_AT_ONCE, |ids| compare(ids)).await?;
+        self.keys().try_for_each_concurrent(PAGES_AT_ONCE, compare).await?;
         let rest = std::mem::take(&mut *lock(&suspects));
         self.judge_and_repair(rest).await?;
         Ok(*lock(&compared))
@@ -276,7 +297,8 @@ impl Run<'_> {
     async fn judge_and_repair(&self, suspects: Vec<String>) -> Result<()> {
         let wrong = self.judge(suspects).await?;
         if self.options.repair && !wrong.is_empty() {
-            let (Generation { journal, topics, .. }, mut commit) = (self.generation, Commit::default());
+            let (Generation { journal, topics, .. }, mut commit) =
+                (self.generation, Commit::default());
             append_ids(&mut commit, &topics.bulk_ids, journal.new_origin(), &wrong);
             journal.log.commit(commit).await?;
         }

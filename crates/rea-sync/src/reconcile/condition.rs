@@ -25,14 +25,18 @@ impl Condition {
             Some(Cleanup::All) => return Ok(Some(Self(None))),
             Some(Cleanup::Where(sql)) => sql,
         };
-        let mut names = Vec::from_iter(Field::all_of(&plan.root).into_iter().map(|mut f| f.path.remove(0)));
+        let mut names =
+            Vec::from_iter(Field::all_of(&plan.root).into_iter().map(|mut f| f.path.remove(0)));
         names.dedup();
         let columns = names.iter().map(|name| {
             let (text, column) = (name.replace('\'', "''"), name.replace('"', "\"\""));
             format!(", (SELECT value FROM json_each(:doc) WHERE key = '{text}') AS \"{column}\"")
         });
         let columns = String::from_iter(columns);
-        let query = format!("SELECT (\n{}\n) IS TRUE FROM (SELECT :id AS _id, :doc AS _doc{columns})", sql.text);
+        let query = format!(
+            "SELECT (\n{}\n) IS TRUE FROM (SELECT :id AS _id, :doc AS _doc{columns})",
+            sql.text
+        );
         let open = || {
             let connection = Connection::open_in_memory()?;
             // A misspelt name in double quotes would otherwise be taken for text.

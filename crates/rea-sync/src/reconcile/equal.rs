@@ -38,7 +38,9 @@ fn is_equal_within(built: &str, stored: &str, rounds: bool, depth: u32) -> bool 
 fn is_rounded(built: &str, stored: &str) -> bool {
     let is_exact = built != "-0" && (built.parse::<i64>().is_ok() || built.parse::<u64>().is_ok());
     let numbers = built.parse::<f64>().ok().zip(stored.parse::<f64>().ok());
-    !is_exact && numbers.is_some_and(|(a, b)| (a - b).abs() <= (a.abs() * ROUNDING).max(f64::MIN_POSITIVE))
+    !is_exact
+        && numbers
+            .is_some_and(|(a, b)| (a - b).abs() <= (a.abs() * ROUNDING).max(f64::MIN_POSITIVE))
 }
 
 #[cfg(test)]
@@ -62,7 +64,9 @@ mod tests {
 
     #[test]
     fn only_a_sink_that_rounds_may_round_and_never_a_64_bit_integer() {
-        for (built, stored) in [("500.00", "500.0"), ("18446744073709551616", "1.8446744073709552e19")] {
+        for (built, stored) in
+            [("500.00", "500.0"), ("18446744073709551616", "1.8446744073709552e19")]
+        {
             assert!(is_equal(built, stored, true) && !is_equal(built, stored, false));
         }
         assert!(!is_equal("9007199254740993", "9007199254740992", true));

@@ -51,7 +51,9 @@ impl Comparison {
             let stored = self.reader.get_many(&built).await?;
             for (Write { id, json }, stored) in writes.into_iter().zip(stored) {
                 let difference = match (json, stored) {
-                    (Some(json), Some(stored)) if equal::is_equal(&json, stored.get(), rounds) => continue,
+                    (Some(json), Some(stored)) if equal::is_equal(&json, stored.get(), rounds) => {
+                        continue;
+                    }
                     (None, None) => continue,
                     (Some(_), Some(_)) => Difference::Stale,
                     (Some(_), None) => Difference::Missing,

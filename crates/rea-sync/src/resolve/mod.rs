@@ -135,13 +135,18 @@ impl Resolution {
             if std::mem::take(&mut may_be_behind) {
                 // Deletes that were logged go first, so that an audit does not take them for losses.
                 self.generation.source.barriers.wait().await;
-                self.journal.drained(&self.generation.topics.live(), self.journal.new_origin()).await?;
+                self.journal
+                    .drained(&self.generation.topics.live(), self.journal.new_origin())
+                    .await?;
             }
             log.wait_for(&[ids], |backlog| backlog.items < enough).await?;
             let began = *round_began.get_or_insert_with(Instant::now);
             let delivery = bus.event(&topic, lane).key(lane as u8).publish_tracked().await?.await;
             if !delivery.is_handled() {
-                return Err(Error::Transient(format!("a step of {} was not taken", self.generation)));
+                return Err(Error::Transient(format!(
+                    "a step of {} was not taken",
+                    self.generation
+                )));
             }
             if lane != Lane::Loads || log.backlog(&[&queue.current]).await?.oldest_origin.is_some()
             {

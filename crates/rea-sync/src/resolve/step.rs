@@ -113,7 +113,13 @@ impl Resolution {
         Ok(())
     }
 
-    async fn load(&self, kind: Load, after: Option<Values>, left: u64, step: &mut Step) -> Result<()> {
+    async fn load(
+        &self,
+        kind: Load,
+        after: Option<Values>,
+        left: u64,
+        step: &mut Step,
+    ) -> Result<()> {
         if after.is_none() && kind == Load::Differing {
             self.until_written().await?;
         }

@@ -50,7 +50,11 @@ impl Selector {
         Ok(builder.retry(RETRY).handle_batch_async(BATCH_ROWS, BATCH_WAIT, store)?)
     }
 
-    fn select(&self, generations: &[(Arc<Generation>, Arc<Plan>)], changes: &[Event<Captured>]) -> Commit {
+    fn select(
+        &self,
+        generations: &[(Arc<Generation>, Arc<Plan>)],
+        changes: &[Event<Captured>],
+    ) -> Commit {
         let mut commit = Commit::default();
         let mut by_shape = BTreeMap::<&Shape, Vec<&RowChange>>::new();
         let mut unlogged = Vec::new();

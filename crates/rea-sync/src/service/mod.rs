@@ -96,7 +96,8 @@ impl Service {
         }));
         let upkeep = Mutex::new(indexes.iter().cloned().map(Index::keep_up).collect());
         let (config, pipelines) = (config.clone(), Mutex::new(pipelines));
-        let service = Self { config, bus, indexes, stopping, pipelines, upkeep, _data_dir: data_dir };
+        let service =
+            Self { config, bus, indexes, stopping, pipelines, upkeep, _data_dir: data_dir };
         if let Some(mut all) = problems.iter().cloned().collect::<Option<Vec<_>>>() {
             service.stop().await;
             return Err(all.swap_remove(0).1);

@@ -64,10 +64,16 @@ impl ParkedDocuments {
         for (nth, (number, topics)) in self.shown().enumerate() {
             let whose = if nth == 0 { String::new() } else { format!("in generation {number}: ") };
             for (id, reason) in self.journal.log.list(&topics.parked, after, limit).await? {
-                found.entry(id).or_insert_with(|| format!("{whose}{}", String::from_utf8_lossy(&reason)));
+                found
+                    .entry(id)
+                    .or_insert_with(|| format!("{whose}{}", String::from_utf8_lossy(&reason)));
             }
         }
-        Ok(found.into_iter().take(limit as usize).map(|(id, reason)| Parked { id, reason }).collect())
+        Ok(found
+            .into_iter()
+            .take(limit as usize)
+            .map(|(id, reason)| Parked { id, reason })
+            .collect())
     }
 
     /// Has them read and written again, which a wait then covers. Returns how many they are.

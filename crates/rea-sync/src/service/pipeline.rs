@@ -70,7 +70,8 @@ impl Pipeline {
             for (member, problem) in members.iter().zip(problems) {
                 note(&member.generation, problem, attempted.is_none());
             }
-            let known = Vec::from_iter(members.into_iter().map(|it| Arc::downgrade(&it.generation)));
+            let known =
+                Vec::from_iter(members.into_iter().map(|it| Arc::downgrade(&it.generation)));
             attempted.take().map(|attempted| attempted.send(()));
             if let Some(running) = running {
                 (force, failing_since) = (false, None);
@@ -96,7 +97,11 @@ impl Pipeline {
     fn members(&self) -> Vec<Member> {
         let of_index = |index: &Arc<Index>| {
             let (own, index) = (index.generations_of(&self.source.name), index.clone());
-            own.into_iter().map(move |(generation, _worker)| Member { index: index.clone(), generation, _worker })
+            own.into_iter().map(move |(generation, _worker)| Member {
+                index: index.clone(),
+                generation,
+                _worker,
+            })
         };
         self.indexes.iter().flat_map(of_index).collect()
     }
@@ -169,9 +174,12 @@ impl Pipeline {
         for (member, prepared) in members.iter().zip(prepared) {
             match prepared {
                 Ok(prepared) => {
-                    stages.push(prepared.resume(following.is_continuous, force, &mut commit).await?);
+                    stages
+                        .push(prepared.resume(following.is_continuous, force, &mut commit).await?);
                 }
-                Err(_) => followed::note_left_behind(journal, &member.generation.key, &mut commit).await?,
+                Err(_) => {
+                    followed::note_left_behind(journal, &member.generation.key, &mut commit).await?
+                }
             }
         }
         journal.log.commit(commit).await?;
@@ -207,7 +215,12 @@ impl Pipeline {
     }
 
     /// The stages of a generation that joins a running pipeline; `None` if that takes a new start.
-    async fn admit(&self, member: &Member, source: &dyn Source, watched: &Watched) -> Option<Stages> {
+    async fn admit(
+        &self,
+        member: &Member,
+        source: &dyn Source,
+        watched: &Watched,
+    ) -> Option<Stages> {
         let prepared = member.prepare(source).await.ok()?;
         let is_watched = Plan::watched([&*prepared.plan]).iter().all(|(table, columns)| {
             watched.get(table).is_some_and(|watched| columns.is_subset(watched))

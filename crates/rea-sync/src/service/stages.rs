@@ -46,14 +46,20 @@ impl Member {
         let access = source.open_index(plan.clone()).await?;
         source.require_watched(&Plan::watched([&*plan]))?;
         // Only one with the file's definition is ever refilled.
-        let cleanup = if *definition == config.definition { Condition::of(config, &plan)? } else { None };
+        let cleanup =
+            if *definition == config.definition { Condition::of(config, &plan)? } else { None };
         Ok(Prepared { member: self.clone(), plan, access, cleanup })
     }
 }
 
 impl Prepared {
     /// `commit` must be stored before the stages run.
-    pub async fn resume(self, is_continuous: bool, force: bool, commit: &mut Commit) -> Result<Stages> {
+    pub async fn resume(
+        self,
+        is_continuous: bool,
+        force: bool,
+        commit: &mut Commit,
+    ) -> Result<Stages> {
         let Self { member, plan, access, cleanup } = self;
         let IndexAccess { resolver, builder, advice, footing } = access;
         let (generation, journal) = (&member.generation, &member.generation.journal);
@@ -94,7 +100,12 @@ impl Stages {
     }
 
     /// Returns, with nothing of it left running, at `ending`, on an error, or when it is retired.
-    pub async fn run(self, bus: &Bus, selector: &Selector, ending: &watch::Sender<bool>) -> Result<()> {
+    pub async fn run(
+        self,
+        bus: &Bus,
+        selector: &Selector,
+        ending: &watch::Sender<bool>,
+    ) -> Result<()> {
         let (Self { resolution, writing, .. }, generation) = (&self, &self.member.generation);
         let subscriptions = [resolution.subscribe(bus)?, writing.building.subscribe(bus)?];
         generation.comparison.send_replace(Some(resolution.comparison.clone()));

@@ -162,14 +162,20 @@ impl IndexStatus {
 
 impl RebuildStatus {
     async fn of(index: &Index, lineup: &Lineup) -> Result<Option<Self>> {
-        let Some((next, rebuild)) = lineup.next().zip(lineup.roster.rebuild()) else { return Ok(None) };
+        let Some((next, rebuild)) = lineup.next().zip(lineup.roster.rebuild()) else {
+            return Ok(None);
+        };
         let own = next.health.borrow().problem().cloned().map(Obstacle::Failed);
         let (state, problem) = match own.or(index.rebuilding.obstacle()) {
             None => (RebuildState::Filling, None),
             Some(Obstacle::Held(reason)) => (RebuildState::Held, Some(reason)),
-            Some(Obstacle::Failed(Error::Transient(cause))) => (RebuildState::Retrying, Some(cause)),
+            Some(Obstacle::Failed(Error::Transient(cause))) => {
+                (RebuildState::Retrying, Some(cause))
+            }
             Some(Obstacle::Failed(Error::Blocked(cause))) => (RebuildState::Blocked, Some(cause)),
-            Some(Obstacle::Failed(Error::Invalid(cause))) => (RebuildState::Misconfigured, Some(cause)),
+            Some(Obstacle::Failed(Error::Invalid(cause))) => {
+                (RebuildState::Misconfigured, Some(cause))
+            }
         };
         Ok(Some(Self {
             generation: next.number,
@@ -185,7 +191,9 @@ impl RebuildStatus {
 
 impl OtherGeneration {
     async fn of(index: &Index, lineup: &Lineup) -> Result<Option<Self>> {
-        let Some(other) = lineup.other.as_ref().filter(|_| lineup.next().is_none()) else { return Ok(None) };
+        let Some(other) = lineup.other.as_ref().filter(|_| lineup.next().is_none()) else {
+            return Ok(None);
+        };
         let problem = other.health.borrow().problem().cloned();
         let has_served = lineup.roster.other.as_ref().is_some_and(|other| other.left.is_some());
         Ok(Some(Self {
@@ -207,7 +215,9 @@ async fn state(generation: &Generation, problem: Option<&Error>) -> Result<Index
         Some(Error::Invalid(_)) => IndexState::Misconfigured,
         Some(Error::Blocked(_)) => IndexState::Blocked,
         Some(Error::Transient(_)) => IndexState::Retrying,
-        None if !generation.is_open() || has_work(&topics.loads.both()).await? => IndexState::Loading,
+        None if !generation.is_open() || has_work(&topics.loads.both()).await? => {
+            IndexState::Loading
+        }
         None if has_work(&topics.all()).await? => IndexState::Syncing,
         None => IndexState::Ready,
     })

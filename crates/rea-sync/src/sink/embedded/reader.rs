@@ -9,8 +9,8 @@ use tantivy::TantivyError;
 use tantivy::directory::MmapDirectory;
 
 use super::error::{blocking, explain};
-use super::{format, serving};
 use super::snapshot::{ReadError, Snapshot};
+use super::{format, serving};
 use crate::lock;
 use crate::sink::{Document, Hits, IndexReader, Page, SinkError};
 
@@ -59,7 +59,9 @@ impl EmbeddedReader {
     }
 
     fn at(dir: &Path, is_shelf: bool) -> Self {
-        Self { shared: Arc::new(Shared { dir: dir.to_owned(), is_shelf, latest: Mutex::default() }) }
+        Self {
+            shared: Arc::new(Shared { dir: dir.to_owned(), is_shelf, latest: Mutex::default() }),
+        }
     }
 
     async fn read<T: Send + 'static>(
@@ -97,7 +99,9 @@ impl Shared {
         let mut latest = lock(&self.latest);
         let meta =
             std::fs::read(dir.join(format::META_FILE)).map_err(|error| failed(error.into()))?;
-        if let Some(opened) = latest.as_ref().filter(|opened| opened.meta == meta && opened.dir == dir) {
+        if let Some(opened) =
+            latest.as_ref().filter(|opened| opened.meta == meta && opened.dir == dir)
+        {
             return Ok(opened.snapshot.clone());
         }
         let (index, _) =

@@ -10,10 +10,10 @@ use tantivy::Index;
 use super::directory::WriterDirectory;
 use super::document::Builder;
 use super::error::{blocking, damaged, explain};
-use super::{format, serving};
 use super::group::Group;
 use super::reader::EmbeddedReader;
 use super::writer::Writer;
+use super::{format, serving};
 use crate::lock;
 use crate::sink::{Rejected, Session, Sink, SinkError, Write};
 

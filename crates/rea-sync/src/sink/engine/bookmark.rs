@@ -53,7 +53,8 @@ impl Bookmark {
     pub async fn keep(&self, copy: &str, place: &(impl Serialize + Sync)) -> Result<()> {
         let Some(Journal { log, .. }) = &self.journal else { return Ok(()) };
         let entry = encode(&(copy, encode(place)));
-        if log.get(BOOKMARKS, &self.generation).await.map_err(unavailable)?.as_ref() == Some(&entry) {
+        if log.get(BOOKMARKS, &self.generation).await.map_err(unavailable)?.as_ref() == Some(&entry)
+        {
             return Ok(());
         }
         let mut commit = Commit::default();

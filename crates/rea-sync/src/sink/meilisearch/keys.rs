@@ -31,7 +31,8 @@ pub(super) struct Mark {
 }
 
 fn versioned(primary_key: &str) -> Option<(u64, &str)> {
-    let (format, rest) = primary_key.strip_prefix(KEY_PREFIX)?.strip_prefix('v')?.split_once('-')?;
+    let (format, rest) =
+        primary_key.strip_prefix(KEY_PREFIX)?.strip_prefix('v')?.split_once('-')?;
     Some((format.parse().ok()?, rest))
 }
 

@@ -72,7 +72,8 @@ impl Index {
             tasks::follow(client, tasks::uid(&client.post("indexes", &body).await?)?).await?;
         let reason = fault.map(|fault| fault.reason).unwrap_or_default();
         let created = self.describe().await?.filter(|it| it.primary_key == Some(primary_key));
-        created.ok_or_else(|| client.unavailable(format!("`{name}` could not be created: {reason}")))
+        created
+            .ok_or_else(|| client.unavailable(format!("`{name}` could not be created: {reason}")))
     }
 }
 
@@ -94,7 +95,8 @@ impl Meilisearch {
         }
         let Index { client, name } = &self.index;
         // One request is one moment, so no swap comes between its parts.
-        let Listing { mut results } = client.get(&format!("indexes?limit={}", u32::MAX)).await?.read()?;
+        let Listing { mut results } =
+            client.get(&format!("indexes?limit={}", u32::MAX)).await?.read()?;
         results.retain(|it| generation_in(&it.uid).map_or(&*it.uid, |(index, _)| index) == name);
         results.sort_by_key(|it| it.uid != *name);
         Ok(results)
@@ -145,7 +147,8 @@ impl Engine for Meilisearch {
                 // Settings that are refused would leave an index that is marked as having them.
                 settings.check(&self.index).await?;
                 let name = self.free_name(&listed, generation);
-                let mark = Mark { generation, settings: settings.digest(), owner: self.owner.clone() };
+                let mark =
+                    Mark { generation, settings: settings.digest(), owner: self.owner.clone() };
                 let created = self.index.named(&name).create(&mark).await?;
                 (name, created, false)
             }

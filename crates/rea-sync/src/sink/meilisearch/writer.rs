@@ -70,8 +70,7 @@ impl TaskWriter {
     /// Fails unless the index is the same one, and holds only what this writer knows of.
     async fn audit(&self, index: &Index, account: &mut Account) -> Result<()> {
         let Index { client, name } = index;
-        let (found, newest) =
-            tokio::try_join!(index.describe(), tasks::newest_writes(index))?;
+        let (found, newest) = tokio::try_join!(index.describe(), tasks::newest_writes(index))?;
         if found.as_ref() != Some(&self.copy) {
             return Err(client.lost(name));
         }

@@ -21,9 +21,7 @@ use async_trait::async_trait;
 use reqwest::{Method, StatusCode};
 use serde_json::{Map, Value, json};
 
-use super::engine::{
-    Client, Engine, Field, Owner, Result, Writer, generation_name, newer_format,
-};
+use super::engine::{Client, Engine, Field, Owner, Result, Writer, generation_name, newer_format};
 use super::{Expectation, Vouch};
 use crate::lock;
 use generation::{FORMAT, Generation};
@@ -75,7 +73,12 @@ impl OpenSearch {
         found.map(|found| self.claim(&found, &name, vouch).map(|()| found)).transpose()
     }
 
-    async fn create(&self, generation: u32, mapping: &Mapping, vouch: &Vouch) -> Result<Generation> {
+    async fn create(
+        &self,
+        generation: u32,
+        mapping: &Mapping,
+        vouch: &Vouch,
+    ) -> Result<Generation> {
         let name = self.name_of(generation);
         let answer = self.client.json(Method::PUT, &name, &mapping.body()).await?;
         let fault = answer.fault();
@@ -91,7 +94,8 @@ impl OpenSearch {
     /// Each request is one that fails, or finds nothing, once it has passed the check of rights.
     async fn check_rights(&self, generation: &str) -> Result<()> {
         let (client, nothing) = (&self.client, json!({ "size": 0 }));
-        let (never, impossible) = (self.name_of(0), json!({ "settings": { "number_of_shards": 0 } }));
+        let (never, impossible) =
+            (self.name_of(0), json!({ "settings": { "number_of_shards": 0 } }));
         let answer = client.json(Method::PUT, &never, &impossible).await?;
         answer.require_right(&format!("create `{generation}`"))?;
         client.delete(&never).await?.require_right("delete old generations")?;

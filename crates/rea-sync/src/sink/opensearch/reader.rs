@@ -80,7 +80,12 @@ impl Reader {
         Ok(Document { id: stored.id().into(), doc })
     }
 
-    async fn own_page(&self, after: Option<&str>, size: usize, source: bool) -> Result<Vec<Stored>> {
+    async fn own_page(
+        &self,
+        after: Option<&str>,
+        size: usize,
+        source: bool,
+    ) -> Result<Vec<Stored>> {
         let follows = after.map(|after| json!({ "range": { ID_FIELD: { "gt": after } } }));
         let found = self.find::<Found>(json!({
             "query": follows.unwrap_or_else(has_id),

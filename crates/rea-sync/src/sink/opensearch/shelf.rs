@@ -10,7 +10,9 @@ use super::generation::Generation;
 use super::lease::change_aliases;
 use super::reader::Reader;
 use super::{OpenSearch, pipeline};
-use crate::sink::engine::{EngineSink, Field, OUTDATED, Result, generation_in, short_digest, unowned};
+use crate::sink::engine::{
+    EngineSink, Field, OUTDATED, Result, generation_in, short_digest, unowned,
+};
 use crate::sink::{Holder, IndexReader, Shelf, Sink, Survey, Vouch};
 
 impl OpenSearch {
@@ -111,7 +113,8 @@ impl Shelf for OpenSearch {
     }
 
     async fn check(&self, fields: &[Field]) -> Result<Vec<String>> {
-        let (mapping, (holder, mut behind)) = (self.mapping(fields)?, self.holder(&Vouch::ANY).await?);
+        let (mapping, (holder, mut behind)) =
+            (self.mapping(fields)?, self.holder(&Vouch::ANY).await?);
         if let Holder::Stranger(refusal) = holder {
             return Err(refusal);
         }

@@ -40,11 +40,12 @@ impl Witnesses {
     pub fn add<'a>(&self, ids: impl Iterator<Item = &'a String> + Clone) {
         let Known { ids: known, added } = &mut *lock(&self.0);
         let room = WANTED - known.len();
-        if room > 0 {
-            for id in ids.clone().step_by((ids.count() / room).max(1)).take(room) {
-                *added += 1;
-                known.entry(id.clone()).or_insert(*added);
-            }
+        if room == 0 {
+            return;
+        }
+        for id in ids.clone().step_by(ids.count().div_ceil(room).max(1)) {
+            *added += 1;
+            known.entry(id.clone()).or_insert(*added);
         }
     }
 

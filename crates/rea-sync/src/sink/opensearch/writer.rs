@@ -253,7 +253,8 @@ impl Writer for BulkWriter {
             self.missed_pipeline.store(missed_pipeline, Relaxed);
         }
         if spoiled.is_none() && failures.is_empty() {
-            self.witnesses.add(writes.iter().filter(|write| write.json.is_some()).map(|write| &write.id));
+            self.witnesses
+                .add(writes.iter().filter(|write| write.json.is_some()).map(|write| &write.id));
         }
         Ok(spoiled.map_or(Sent::Judged(failures), Sent::Spoiled))
     }
