@@ -66,5 +66,5 @@ async fn latencies(catalog: &Catalog, service: &Service) -> anyhow::Result<Vec<f
     let is_found = async |word: &String| {
         Ok(reader.search(word, Page { offset: 0, limit: 1 }).await?.total > 0)
     };
-    latency::measure(TIMED_CHANGES, commit, is_found).await
+    latency::measure(0..TIMED_CHANGES, commit, is_found).await
 }

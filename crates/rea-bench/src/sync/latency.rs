@@ -13,14 +13,14 @@ const PATIENCE: Duration = Duration::from_secs(120);
 /// number. Only the oldest change not yet found is asked for, so a slow contestant is asked no more
 /// often than a quick one.
 pub async fn measure<Change: Send + Sync + 'static>(
-    changes: u32,
+    changes: impl Iterator<Item = u32> + Send + 'static,
     mut commit: impl FnMut(u32) -> anyhow::Result<Change> + Send + 'static,
     is_readable: impl AsyncFn(&Change) -> anyhow::Result<bool>,
 ) -> anyhow::Result<Vec<f64>> {
     let (committed, mut to_find) = mpsc::unbounded_channel();
     let writer = std::thread::spawn(move || {
         let began = Instant::now();
-        for change in 0..changes {
+        for change in changes {
             let due = Duration::from_secs(1) * change / CHANGES_PER_SECOND;
             std::thread::sleep(due.saturating_sub(began.elapsed()));
             committed.send((commit(change)?, Instant::now()))?;

@@ -61,7 +61,7 @@ fn a_wrong_definition_points_at_its_line() {
     ];
     for (definition, words) in cases {
         site.configure(&format!("[index.main]\n{definition}"));
-        for command in [&["check"][..], &["setup", "--yes"], &["run"]] {
+        for command in [&["check"][..], &["setup", "--yes"], &["run", "--once"]] {
             site.refuses(command, 2, words);
         }
     }

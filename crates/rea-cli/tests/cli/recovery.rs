@@ -130,7 +130,9 @@ fn an_edited_definition_is_applied_at_the_next_start() {
     let site = Site::new(&format!("{MUSIC} {}", more_albums(500)), ALBUMS);
     site.synced();
     site.configure("[index.main]\ntable = 'album'\nwhere = 'id = 2'");
-    assert_eq!(site.synced(), json!({ "2": { "id": 2, "title": "Second", "artist_id": 2 } }));
+    site.refuses(&["run", "--once"], 3, &["it has 1 documents", "--force"]);
+    site.ok(&["run", "--once", "--force"]);
+    assert_eq!(site.dump("main"), json!({ "2": { "id": 2, "title": "Second", "artist_id": 2 } }));
     site.configure("[index.main]\ntable = 'artist'\nfields = []");
     assert_eq!(site.synced(), json!({ "1": {}, "2": {} }));
 }
@@ -167,7 +169,7 @@ fn a_sink_that_fails_holds_up_only_its_index_and_loses_nothing() {
     let site = Site::new(MUSIC, &format!("{ALBUMS}\n[index.artists]\ntable = 'artist'"));
     let _running = site.start();
     // No file can be renamed over a folder.
-    let (meta, aside) = (site.path("rea-data/indexes/main/meta.json"), site.path("aside"));
+    let (meta, aside) = (site.path("rea-data/indexes/main/1/meta.json"), site.path("aside"));
     std::fs::rename(&meta, &aside).unwrap();
     std::fs::create_dir(&meta).unwrap();
     site.sql("UPDATE artist SET name = 'New'");

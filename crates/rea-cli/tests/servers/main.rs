@@ -8,5 +8,6 @@ mod engines;
 mod model;
 mod mysql;
 mod postgres;
+mod rebuilds;
 mod sources;
 mod support;

@@ -9,7 +9,7 @@ use super::database::{Database, Dialect};
 use super::engine::{Engine, EngineKind, Index};
 use super::limit::Limit;
 use super::pgsync::PgSync;
-use super::phases::{self, ALBUMS_PER_BURST_CHANGE, Figures};
+use super::phases::{self, ALBUMS_PER_BURST_CHANGE, Figures, Job};
 use super::rea::{Rea, find_binary};
 use crate::report::{Target, median};
 use crate::sync::catalog::{Catalog, GENRES};
@@ -109,6 +109,9 @@ fn print(albums: u32, rea: &[Figures], peer: &[Figures], limit: Option<&Limit>) 
     row(&format!("{latency}, p50 in ms"), |of| of.p50_ms, quarter);
     row(&format!("{latency}, p99 in ms"), |of| of.p99_ms, quarter);
     row("peak memory in MB", |of| of.peak_megabytes, quarter);
+    let peer_p99 = median(&Vec::from_iter(peer.iter().map(|of| of.p99_ms)));
+    print_job("rebuild", rea, |of| of.rebuild, Target::AtLeast(0.8), peer_p99);
+    print_job("verify", rea, |of| of.verify, Target::AtLeast(1.0), peer_p99);
 
     let check = |label: &str, is_right: fn(&Figures) -> bool| {
         let [ours, theirs] = [rea, peer].map(|all| match all {
@@ -127,4 +130,24 @@ fn print(albums: u32, rea: &[Figures], peer: &[Figures], limit: Option<&Limit>) 
             limit.documents()
         );
     }
+}
+
+/// Its rates are set beside rea's own full load, and its latency beside the peer's at rest.
+fn print_job(
+    name: &str,
+    rea: &[Figures],
+    job: fn(&Figures) -> Option<Job>,
+    target: Target,
+    peer_p99: Option<f64>,
+) {
+    let load = median(&Vec::from_iter(rea.iter().map(|of| of.load)));
+    let row = |label: &str, figure: fn(Job) -> f64, base: Option<f64>, target: Target| {
+        let ours =
+            median(&Vec::from_iter(rea.iter().filter_map(job).map(figure))).unwrap_or(f64::NAN);
+        let beside = base.map(|base| format!("{base:>9.0}   {}", target.judge(ours / base)));
+        println!("  {:<52}{ours:>9.0}{}", format!("{name} {label}"), beside.unwrap_or_default());
+    };
+    row("alone, a second (rea's load)", |job| job.alone, load, target);
+    row("beside live changes, a second (rea's load)", |job| job.beside_changes, load, target);
+    row("and their p99 in ms (PGSync at rest)", |job| job.p99_ms, peer_p99, Target::AtMost(1.0));
 }

@@ -121,16 +121,25 @@ impl Engine {
         ))
     }
 
-    /// Lends `work` a name for an index, and deletes whatever has that name afterwards.
+    /// Lends `work` a name for an index, and afterwards deletes all whose names begin so.
     pub async fn with_index<T>(
         &self,
         work: impl AsyncFnOnce(&Index<'_>) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
         let index = Index { engine: self, name: unique_name() };
         let outcome = work(&index).await;
-        // The star takes in the generation behind an alias.
-        let all = if self.kind == EngineKind::OpenSearch { "*" } else { "" };
-        ask::<Value>(self.request(Method::DELETE, &format!("{}{all}", index.path()))).await?;
+        let mut names = vec![format!("{}*", index.name)];
+        if self.kind == EngineKind::Meilisearch {
+            let listing = self.get("indexes?limit=10000").await?;
+            let all = listing["results"].as_array().into_iter().flatten();
+            let own =
+                all.filter_map(|it| it["uid"].as_str()).filter(|it| it.starts_with(&index.name));
+            names = own.map(String::from).collect();
+        }
+        for name in names {
+            ask::<Value>(self.request(Method::DELETE, &Index { engine: self, name }.path()))
+                .await?;
+        }
         outcome
     }
 }

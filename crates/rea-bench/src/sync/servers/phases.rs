@@ -1,5 +1,6 @@
 //! What is done to the catalog, and how the end of each phase is seen: alike for every contestant.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
@@ -9,6 +10,7 @@ use rusqlite::Connection;
 use super::database::Database;
 use super::engine::{Album, Index};
 use super::process::Process;
+use super::rea::Api;
 use super::{per_second, until};
 use crate::report::percentile;
 use crate::sync::catalog::{self, Catalog, GENRES, RENAME_TRACK, TRACKS_PER_ALBUM};
@@ -40,6 +42,11 @@ pub trait Syncer {
     async fn follow(&mut self, tuning: Tuning) -> anyhow::Result<()>;
 
     fn process(&mut self) -> anyhow::Result<&mut Process>;
+
+    /// `None` if it can neither rebuild nor verify.
+    fn api(&self) -> anyhow::Result<Option<Api>> {
+        Ok(None)
+    }
 }
 
 /// The first three are rates a second.
@@ -50,9 +57,20 @@ pub struct Figures {
     pub p50_ms: f64,
     pub p99_ms: f64,
     pub peak_megabytes: f64,
+    pub rebuild: Option<Job>,
+    pub verify: Option<Job>,
     /// After all the timed phases.
     pub wrong_documents: usize,
     pub follows_a_move: bool,
+}
+
+/// Work on the whole index, in documents a second.
+#[derive(Clone, Copy)]
+pub struct Job {
+    pub alone: f64,
+    pub beside_changes: f64,
+    /// Of those changes.
+    pub p99_ms: f64,
 }
 
 struct Round<'a, S> {
@@ -81,16 +99,19 @@ pub async fn run(
     // Other settings may take another process.
     let peak_so_far = round.syncer.process()?.peak_megabytes()?;
     round.prepare(Tuning::Latency).await?;
-    let millis = round.latencies().await?;
+    let millis = round.latencies(0, || true).await?;
     let p99_ms = percentile(&millis, 0.99).context("no samples")?;
     let patience = MOVE_PATIENCE + 10 * Duration::from_secs_f64(p99_ms / 1e3);
+    let peak_megabytes = round.syncer.process()?.peak_megabytes()?.max(peak_so_far);
     Ok(Figures {
         load,
         burst,
         fan_out,
         p50_ms: percentile(&millis, 0.5).context("no samples")?,
         p99_ms,
-        peak_megabytes: round.syncer.process()?.peak_megabytes()?.max(peak_so_far),
+        peak_megabytes,
+        verify: round.job("verify", 1).await?,
+        rebuild: round.job("rebuild", 2).await?,
         wrong_documents: round.wrong_documents().await?,
         follows_a_move: round.move_track(patience).await?,
     })
@@ -182,22 +203,49 @@ impl<S: Syncer> Round<'_, S> {
         Ok(per_second(albums.len() as u32, began))
     }
 
-    async fn latencies(&mut self) -> anyhow::Result<Vec<f64>> {
-        let tracks = scattered_tracks(self.albums, TIMED_CHANGES.min(self.albums / 10), 3);
-        let changes =
-            Vec::from_iter(tracks.into_iter().map(|track| (track, format!("marker{track}"))));
-        self.mirror_renames(&changes)?;
-        let (count, mut session) = (changes.len() as u32, self.database.connect().await?);
+    /// Has it done twice: beside live changes, and alone.
+    async fn job(&self, name: &str, phase: u64) -> anyhow::Result<Option<Job>> {
+        let Some(api) = self.syncer.api()? else { return Ok(None) };
+        let timed = async |_running: Arc<()>| {
+            let began = Instant::now();
+            api.run(&self.index.name, name).await?;
+            anyhow::Ok(per_second(self.albums, began))
+        };
+        self.index.until_idle().await?;
+        let running = Arc::new(());
+        let is_running = Arc::downgrade(&running);
+        let (beside_changes, millis) = tokio::try_join!(
+            timed(running),
+            self.latencies(phase, move || is_running.strong_count() > 0)
+        )?;
+        self.index.until_idle().await?;
+        let p99_ms = percentile(&millis, 0.99).context("no samples")?;
+        Ok(Some(Job { alone: timed(Arc::default()).await?, beside_changes, p99_ms }))
+    }
+
+    /// Each `phase` has changes of its own.
+    async fn latencies(
+        &self,
+        phase: u64,
+        goes_on: impl Fn() -> bool + Send + 'static,
+    ) -> anyhow::Result<Vec<f64>> {
+        let tracks = scattered_tracks(self.albums, TIMED_CHANGES.min(self.albums / 10), 3 + phase);
+        let renamed = |track| (track, format!("marker{phase}x{track}"));
+        let changes = Vec::from_iter(tracks.into_iter().map(renamed));
+        let (to_commit, mut session) = (changes.clone(), self.database.connect().await?);
         let runtime = tokio::runtime::Handle::current();
         let commit = move |change: u32| {
-            let (track, word) = changes[change as usize].clone();
+            let (track, word) = to_commit[change as usize].clone();
             runtime.block_on(session.rename_track(track, &word))?;
             Ok((track / TRACKS_PER_ALBUM, word))
         };
         let is_readable = async |(id, word): &(u32, String)| {
             Ok(self.index.album(*id).await?.is_some_and(|album| album.mentions(word)))
         };
-        latency::measure(count, commit, is_readable).await
+        let numbers = (0..changes.len() as u32).take_while(move |_| goes_on());
+        let millis = latency::measure(numbers, commit, is_readable).await?;
+        self.mirror_renames(&changes[..millis.len()])?;
+        Ok(millis)
     }
 
     /// Those that differ in any field, are missing, or should not be there.

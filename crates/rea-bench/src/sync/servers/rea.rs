@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use reqwest::Client;
 use serde_json::Value;
 use tempfile::TempDir;
@@ -21,6 +21,24 @@ pub struct Rea {
     port: u16,
     client: Client,
     folder: TempDir,
+}
+
+/// The HTTP API of a running rea.
+pub struct Api {
+    client: Client,
+    url: String,
+    token: String,
+}
+
+impl Api {
+    /// Has an index rebuilt or verified, and returns when that has ended well.
+    pub async fn run(&self, index: &str, job: &str) -> anyhow::Result<()> {
+        let request = self.client.post(format!("{}/indexes/{index}/{job}", self.url));
+        let report: Value = ask(request.bearer_auth(&self.token)).await?.unwrap_or_default();
+        let finds_nothing = ["missing", "stale", "orphaned"].map(|kind| report[kind]["count"] == 0);
+        ensure!(report["outcome"] == "switched" || finds_nothing == [true; 3], "{job}: {report}");
+        Ok(())
+    }
 }
 
 pub fn find_binary(options: &Options) -> anyhow::Result<PathBuf> {
@@ -61,11 +79,20 @@ impl Rea {
         Self::set_up(binary, database, &rest)
     }
 
+    fn own_api(&self) -> anyhow::Result<Api> {
+        let token = std::fs::read_to_string(self.folder.path().join("state/token"))?.trim().into();
+        Ok(Api {
+            client: self.client.clone(),
+            url: format!("http://127.0.0.1:{}", self.port),
+            token,
+        })
+    }
+
     /// How many ids wait in the durable log for the first index, as `GET /status` says.
     pub async fn backlog(&self) -> anyhow::Result<u64> {
-        let token = std::fs::read_to_string(self.folder.path().join("state/token"))?;
-        let request = self.client.get(format!("http://127.0.0.1:{}/status", self.port));
-        let status: Value = ask(request.bearer_auth(token.trim())).await?.unwrap_or_default();
+        let Api { client, url, token } = self.own_api()?;
+        let request = client.get(format!("{url}/status")).bearer_auth(token);
+        let status: Value = ask(request).await?.unwrap_or_default();
         status["indexes"][0]["backlog"].as_u64().context("rea's status has no backlog")
     }
 }
@@ -83,5 +110,9 @@ impl Syncer for Rea {
 
     fn process(&mut self) -> anyhow::Result<&mut Process> {
         self.running.as_mut().context("rea was not started")
+    }
+
+    fn api(&self) -> anyhow::Result<Option<Api>> {
+        self.own_api().map(Some)
     }
 }

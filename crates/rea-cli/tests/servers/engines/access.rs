@@ -126,15 +126,14 @@ on_each!(shared a_key_with_the_documented_actions_is_enough: meilisearch);
 fn a_key_with_the_documented_actions_is_enough(server: &Server) {
     let setup = Setup::new(server, MUSIC, ALBUMS);
     let with_key = |actions: &[&str], test: &dyn Fn()| {
-        let wanted = json!({ "actions": actions, "indexes": [setup.index()], "expiresAt": null });
+        let wanted = json!({ "actions": actions, "indexes": [format!("{}*", setup.index())], "expiresAt": null });
         let key = setup.engine.call("POST", "keys", wanted)["key"].as_str().unwrap().to_owned();
         let sink = setup.engine.sink().replace(&setup.engine.key().unwrap(), &key);
         setup.configure(&(sink + &setup.engine.place(ALBUMS)));
         test();
         setup.engine.call("DELETE", &format!("keys/{key}"), Value::Null);
     };
-    let actions =
-        ["documents.*", "indexes.create", "indexes.get", "settings.*", "tasks.get", "search"];
+    let actions = ["documents.*", "indexes.*", "settings.*", "tasks.get", "search"];
     with_key(&actions[1..], &|| setup.refuses(&["check"], 1, &["`documents.add`"]));
     setup.refuses(&["run", "--once"], 1, &["403", "`api_key`"]);
     with_key(&actions, &|| {
@@ -143,6 +142,9 @@ fn a_key_with_the_documented_actions_is_enough(server: &Server) {
             (&setup.synced()["1"]["title"], setup.found("bo")),
             (&json!("First"), "2".into())
         );
+        let _running = setup.start();
+        (0..2).for_each(|_| drop(setup.ok(&["rebuild", setup.index()])));
+        setup.ok(&["verify", setup.index()]);
     });
 }
 

@@ -133,11 +133,11 @@ fn paging_misses_nothing_while_documents_are_deleted(server: &Server) {
     drop(running);
 
     // The sweep deletes from each page before it reads the next.
-    setup.define(&format!("{definition}\nwhere = 'id > 0'"));
     setup.ok(&["teardown", "--yes"]);
     setup.sql("DELETE FROM album WHERE id % 10 <> 0");
     setup.ok(&["setup", "--yes"]);
-    let left = setup.synced();
+    setup.ok(&["run", "--once", "--force"]);
+    let left = setup.documents();
     assert_eq!(left.as_object().unwrap().len() as u64, setup.count("album"));
     assert!(left.as_object().unwrap().keys().all(|id| id.ends_with('0')));
 }

@@ -189,6 +189,7 @@ fn versions_only_rise_and_a_conflict_is_written_over(server: &Server) {
     drop(running);
     std::fs::remove_dir_all(setup.path("rea-data")).unwrap();
     let before = version();
+    setup.sql("UPDATE album SET title = 'Later'");
     assert!(!setup.ok(&["run", "--once"]).err.contains("something else"));
     assert!(version() > before && before > foreign);
 }

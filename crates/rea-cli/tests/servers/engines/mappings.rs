@@ -111,28 +111,17 @@ fn a_value_that_reads_like_an_outage_is_parked(server: &Server) {
     assert_eq!(parked(&setup).as_object().unwrap().len(), 2);
 }
 
-on_each!(shared check_foresees_what_an_index_cannot_change: opensearch, opensearch2);
-fn check_foresees_what_an_index_cannot_change(server: &Server) {
+on_each!(shared a_column_of_another_type_starts_a_rebuild: opensearch, opensearch2);
+fn a_column_of_another_type_starts_a_rebuild(server: &Server) {
     let setup = Setup::new(server, MUSIC, TITLES);
     setup.synced();
-    let refused = |words: &str| {
-        setup.refuses(&["check"], 1, &["cannot be applied", words]);
-        setup.refuses(&["run", "--once"], 1, &["cannot be applied"]);
-    };
-    let title = |field| json!({ "mappings": { "properties": { "title": field } } });
-    for (mapping, words) in [
-        (json!({ "settings": { "number_of_shards": 3 } }), "number_of_shards"),
-        (json!({ "settings": { "analysis.analyzer.default.type": "simple" } }), "analysis"),
-        (title(json!({ "type": "text", "analyzer": "english" })), "`analyzer` of `title`"),
-    ] {
-        setup.map(TITLES, &mapping);
-        refused(words);
-    }
-    setup.define(TITLES);
     setup.ok(&["teardown", "--yes"]);
     setup.sql("ALTER TABLE album DROP COLUMN title; ALTER TABLE album ADD COLUMN title INTEGER");
+    setup.sql("UPDATE album SET title = 9 + id");
     setup.ok(&["setup", "--yes"]);
-    refused("`type` of `title` is `text`, and would be `long`");
+    assert!(setup.ok(&["check"]).out.contains("its mapping has changed"));
+    setup.synced();
+    assert_eq!(setup.found("title:[9 TO 10]"), "1");
 }
 
 on_each!(shared a_mapping_file_can_be_added_later: opensearch, opensearch2);

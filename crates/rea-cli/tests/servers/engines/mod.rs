@@ -17,7 +17,7 @@ use serde_json::Value;
 
 use crate::support::{Server, Site};
 pub use engine::Engine;
-use gateway::Gateway;
+pub use gateway::{Gateway, Reply, Request};
 
 const TITLES: &str = "[index.main]\ntable = 'album'\nfields = ['title']";
 

@@ -135,29 +135,16 @@ fn a_changed_mapping_is_applied_or_refused(server: &Server) {
     mapping["mappings"]["properties"] = json!({ "artist.name": { "type": "text" } });
     setup.map(ALBUMS, &mapping);
     assert!(setup.ok(&["check"]).out.contains("its mapping has changed"));
-    assert!(setup.ok(&["run", "--once"]).err.contains("goes on mapping title"));
-    assert_eq!(setup.found("ada"), "1");
+    assert!(setup.ok(&["run", "--once"]).err.contains("rebuilt as generation 2"));
+    assert_eq!((setup.found("first"), setup.found("ada")), ("".into(), "1".into()));
     let settings = setup.engine.get(&format!("{}/_settings", setup.index())).to_string();
     assert!(settings.contains(r#""number_of_replicas":"0""#) && !settings.contains("20000"));
 
-    for (part, key, value) in [
-        ("settings", "number_of_shards", json!(3)),
-        ("mappings", "properties", json!({ "title": { "type": "keyword" } })),
-    ] {
-        let mut changed = mapping.clone();
-        changed[part][key] = value;
-        setup.map(ALBUMS, &changed);
-        setup.refuses(&["run", "--once"], 1, &["cannot be applied", "delete `test_"]);
-    }
-    delete_index(&setup);
-    setup.synced();
-    assert_eq!(setup.found("title:first"), "1");
-
-    delete_index(&setup);
     setup.map(ALBUMS, &json!({ "mappings": { "properties": { "title": { "type": "prose" } } } }));
     for command in [&["check"][..], &["run", "--once"]] {
         setup.refuses(command, 1, &["prose", "correct the `mapping` file"]);
     }
+    assert_eq!(setup.found("ada"), "1");
 }
 
 on_each!(shared changed_settings_are_applied_or_refused: meilisearch);

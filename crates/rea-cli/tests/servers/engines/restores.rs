@@ -10,7 +10,7 @@ use super::{Setup, TITLES};
 use crate::support::*;
 
 fn loads(setup: &Setup) -> usize {
-    setup.read("run.log").matches("loading every document").count()
+    setup.read("run.log").matches(" every document").count()
 }
 
 /// Returns what takes document 1, and the engine's record of writes, back to how they are now. That

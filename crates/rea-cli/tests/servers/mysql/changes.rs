@@ -22,7 +22,7 @@ fn changes_reconnect_and_say_that_some_may_have_been_missed(server: &Server) {
     site.write("rea.toml", database.config(&proxy.url(&database.url), NOTE_INDEX));
     let mut changes = site.changes("db");
     proxy.block();
-    eventually(|| site.read("changes.log").contains("still trying"));
+    eventually(|| site.read("changes.log").contains("connecting again"));
     database.sql("DELETE FROM note WHERE id = 1");
     proxy.cut();
     eventually(|| site.read("changes.log").contains("may have been missed"));

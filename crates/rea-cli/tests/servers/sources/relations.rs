@@ -66,7 +66,7 @@ fn a_change_to_an_unused_column_causes_no_work(server: &Server) {
     let site = database.site(MUSIC, ALBUMS);
     let _running = site.start();
     // The embedded index writes this file at each commit.
-    let commits = || site.read("rea-data/indexes/main/meta.json");
+    let commits = || site.read("rea-data/indexes/main/1/meta.json");
     let before = commits();
     database.after(&site, "UPDATE album SET plays = plays + 1; UPDATE track SET name = name");
     assert_eq!(commits(), before);

@@ -11,6 +11,7 @@ mod tasks;
 mod writer;
 
 use async_trait::async_trait;
+use reqwest::StatusCode;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -95,8 +96,11 @@ impl Meilisearch {
         }
         let Index { client, name } = &self.index;
         // One request is one moment, so no swap comes between its parts.
-        let Listing { mut results } =
-            client.get(&format!("indexes?limit={}", u32::MAX)).await?.read()?;
+        let answer = client.get(&format!("indexes?limit={}", u32::MAX)).await?;
+        if answer.status == StatusCode::BAD_REQUEST {
+            return Err(answer.strange());
+        }
+        let Listing { mut results } = answer.read()?;
         results.retain(|it| generation_in(&it.uid).map_or(&*it.uid, |(index, _)| index) == name);
         results.sort_by_key(|it| it.uid != *name);
         Ok(results)
