@@ -53,6 +53,9 @@ impl Countdown {
 }
 
 pub fn outlook(Progress { left, per_second, seconds_left, .. }: &Progress) -> String {
+    if *left == 0 {
+        return "catching up with the last changes".into();
+    }
     let pace = seconds_left
         .map(|seconds| format!(", {per_second:.0} a second, about {} left", roughly(seconds)));
     format!("{left} documents to go{}", pace.unwrap_or_default())
@@ -74,7 +77,9 @@ pub async fn watch<F: Future<Output = Vec<IndexStatus>>>(status: impl Fn() -> F)
         tokio::time::sleep(Duration::from_secs(1)).await;
         for index in status().await {
             let name = &index.name;
-            if index.state == IndexState::Loading || index.lag_seconds >= 1.0 {
+            if !index.state.is_working() {
+                behind.remove(name);
+            } else if index.state == IndexState::Loading || index.lag_seconds >= 1.0 {
                 behind
                     .entry(name.clone())
                     .or_insert(Countdown::new(index.backlog))

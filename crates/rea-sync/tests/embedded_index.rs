@@ -291,8 +291,8 @@ async fn documents_come_back_unchanged_and_rejects_keep_the_old_one() {
     session.commit().await.unwrap();
 
     let reader = sink.reader();
-    assert_eq!(reader.ids(None, usize::MAX).await.unwrap(), ids);
-    assert_eq!(reader.ids(Some(""), 2).await.unwrap(), ids[1..3]);
+    assert_eq!(reader.ids(None, usize::MAX).await.unwrap().ids, ids);
+    assert_eq!(reader.ids(Some(""), 2).await.unwrap().ids, ids[1..3]);
     assert_eq!(ranked(&reader, "", 0, 9).await.unwrap(), ids);
     for id in ids {
         assert_eq!(reader.get(id).await.unwrap().unwrap().doc.get(), json);

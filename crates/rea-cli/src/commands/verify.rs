@@ -18,12 +18,12 @@ pub async fn verify(
         client.job(&index, "verify", &options).await
     })
     .await?;
-    print(if format.json { json_line(&found) } else { describe(&index, &found) })?;
+    print(if format.json { json_line(&found) } else { describe(&index, &found, repair) })?;
     let is_right = (found.repaired || found.differences() == 0) && found.parked == 0;
     Ok(if is_right { Exit::Fine } else { Exit::Flawed })
 }
 
-fn describe(index: &str, found: &Verification) -> String {
+fn describe(index: &str, found: &Verification, repairs: bool) -> String {
     let Verification { compared, missing, stale, orphaned, parked, seconds, .. } = found;
     let mut text =
         format!("Compared {compared} documents of `{index}` with their rows in {seconds:.1} s.\n");
@@ -40,6 +40,7 @@ fn describe(index: &str, found: &Verification) -> String {
         Some(reason) => writeln!(text, "The others are repaired, but {reason}."),
         None if found.differences() == 0 => writeln!(text, "None is missing, stale or orphaned."),
         None if found.repaired => writeln!(text, "They are repaired."),
+        None if repairs => writeln!(text, "They are repaired, but for those that were parked."),
         None => writeln!(text, "`rea verify {index} --repair` mends them."),
     };
     if *parked > 0 {

@@ -33,6 +33,11 @@ const GAUGES: &[Gauge] = &[
     ("rea_source_retained_bytes", "WAL that the index's source keeps for rea.", |index| {
         Some(index.retained_bytes? as f64)
     }),
+    (
+        "rea_other_generation_working",
+        "1 while the standby, or the last generation, is kept current.",
+        |index| Some(index.other.as_ref()?.state.is_working().into()),
+    ),
     ("rea_rebuild_running", "1 from the start of a rebuild until its switch.", |index| {
         Some(index.rebuild.is_some().into())
     }),

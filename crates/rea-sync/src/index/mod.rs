@@ -249,7 +249,7 @@ impl Index {
 
         if let Some((next, rebuild)) = begun {
             self.rebuilding.begin(next);
-            if rebuild.is_for_an_edit {
+            if rebuild.is_for_an_edit && rebuild.way != Way::Return {
                 let (name, number) = (self.name(), next.number);
                 tracing::info!(
                     "index `{name}`: its definition or mapping has changed, so it is rebuilt as generation {number}"

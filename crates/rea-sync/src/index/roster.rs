@@ -142,6 +142,12 @@ impl Roster {
 
     /// Begins and ends what the file and the time call for.
     pub fn review(&mut self, facts: &Facts<'_>) {
+        // A rollback that is held back must not outlast the file that it was asked for under.
+        if self.declined.take_if(|declined| *declined != facts.fingerprint()).is_some()
+            && let Some(other) = &mut self.other
+        {
+            other.rebuild.take_if(|it| it.way == Way::Rollback && !it.is_switching);
+        }
         if let Some(Other { member, rebuild: Some(rebuild), .. }) = self.other.clone() {
             if rebuild.is_switching || rebuild.way == Way::Rollback || facts.conforms(&member) {
                 return;
@@ -162,7 +168,10 @@ impl Roster {
         if self.grace_ends(facts).is_some_and(|ends| ends <= facts.now) {
             self.retire_other(facts);
         }
-        if self.other.is_none() && facts.config.upkeep.standby.is_some() {
+        if self.other.is_none()
+            && facts.config.upkeep.standby.is_some()
+            && !self.has_declined(facts)
+        {
             self.add_other(facts);
         }
     }
@@ -196,6 +205,7 @@ impl Roster {
             }
             Some(other @ Other { left: Some(_), .. }) => {
                 other.aim(Way::Rollback, RebuildOptions { force, ..Default::default() }, false);
+                self.declined = Some(facts.fingerprint());
             }
             _ => {
                 return Err(facts.refusal(
@@ -216,9 +226,7 @@ impl Roster {
         if rebuild.way == Way::Fresh {
             self.retire_other(facts);
         }
-        if rebuild.is_for_an_edit {
-            self.declined = Some(facts.fingerprint());
-        }
+        self.declined = rebuild.is_for_an_edit.then(|| facts.fingerprint());
         Ok(())
     }
 

@@ -19,6 +19,10 @@ use crate::source::Barriers;
 
 /// Live changes wait for a hold, so one that lasts is given up. The next may last twice as long.
 const FIRST_HOLD: Duration = Duration::from_millis(500);
+/// Unless the switch is forced.
+const LONGEST_HOLD: Duration = Duration::from_secs(4);
+/// How long a moment without fan-outs is waited for, before a hold is tried anyway.
+const LULL_WITHIN: Duration = Duration::from_secs(5);
 const LOOK_AGAIN: Duration = Duration::from_secs(2);
 const MEASURE_EVERY: Duration = Duration::from_millis(200);
 /// How long the old generation may take over deletes that the new one has had already.
@@ -156,7 +160,7 @@ impl Index {
         if rebuild.is_switching {
             return Ok(Holding(self));
         }
-        if matches!(self.rebuilding.obstacle(), Some(Obstacle::Failed(_)))
+        if matches!(self.rebuilding.obstacle(), Some(Obstacle::Failed(error)) if error != too_slow())
             && next.health.borrow().problem().is_none()
         {
             *lock(&self.rebuilding.obstacle) = None;
@@ -171,6 +175,9 @@ impl Index {
             // All that has come in meanwhile, so that the hold has little to wait for.
             let _hurry = next.hurry();
             next.drained().await??;
+            let bulk = [&next.topics.fan_outs.both()[..], &[&next.topics.bulk_ids]].concat();
+            let lull = next.journal.log.wait_for(&bulk, |backlog| backlog.oldest_origin.is_none());
+            let _ = tokio::time::timeout(LULL_WITHIN, lull).await;
 
             let holding = Holding(self);
             lineup.serving.duty.send_modify(|duty| duty.hold = Hold::Held);
@@ -180,6 +187,9 @@ impl Index {
             };
             match tokio::time::timeout(patience, overtaken).await {
                 Ok(drained) => drained??,
+                Err(_) if patience >= LONGEST_HOLD && !rebuild.options.force => {
+                    return Err(too_slow().into());
+                }
                 Err(_) => {
                     patience = patience.saturating_mul(2);
                     continue;
@@ -238,6 +248,14 @@ impl Index {
         .await?;
         Ok(self.finish_switch(&mut editing, &vouch).await?)
     }
+}
+
+fn too_slow() -> Error {
+    Error::Transient(format!(
+        "it cannot catch up within the {} s that live changes may be held for; rea tries again, \
+         and `rea rebuild --force` holds them for as long as it takes",
+        LONGEST_HOLD.as_secs()
+    ))
 }
 
 fn is_suspicious(new: u64, old: u64) -> bool {

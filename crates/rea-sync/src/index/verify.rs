@@ -16,10 +16,11 @@ use serde::{Deserialize, Serialize};
 use super::meter::{Meter, Progress};
 use super::{Generation, Index};
 use crate::error::{Error, Result};
-use crate::journal::{VERIFICATIONS, append_ids, encode, now};
+use crate::journal::{Topics, VERIFICATIONS, append_ids, encode, now};
 use crate::lock;
 use crate::reconcile::{Comparison, Difference, is_too_many};
 use crate::resolve::{Task, append_tasks};
+use crate::sink::Ids;
 use crate::value::id_of;
 
 const PAGE: usize = 4_096;
@@ -58,7 +59,7 @@ pub struct Verification {
     pub orphaned: Findings,
     /// How many documents were parked at its end. They are in none of the above, unless a repair parked them.
     pub parked: u64,
-    /// Whether all that it found has been written or deleted, or else parked.
+    /// Whether all that it found has been written or deleted.
     pub repaired: bool,
     /// Why a repair has kept the orphans.
     pub held_back: Option<String>,
@@ -99,7 +100,7 @@ impl Verifying {
 
 /// One attempt, on one generation under one schema.
 struct Run<'a> {
-    verifying: &'a Verifying,
+    index: &'a Index,
     generation: &'a Generation,
     comparison: &'a Comparison,
     options: VerifyOptions,
@@ -109,7 +110,7 @@ struct Run<'a> {
 
 impl Drop for Run<'_> {
     fn drop(&mut self) {
-        *lock(&self.verifying.meter) = None;
+        *lock(&self.index.verifying.meter) = None;
         *lock(&self.generation.untouched) = HashSet::new();
     }
 }
@@ -165,8 +166,13 @@ impl Index {
             return Ok(None);
         };
         let report = Verification { generation: generation.number, ..Verification::default() };
-        let (verifying, report) = (&self.verifying, report.into());
-        let run = Run { verifying, generation, comparison: &comparison, options, report };
+        let run = Run {
+            index: self,
+            generation,
+            comparison: &comparison,
+            options,
+            report: report.into(),
+        };
         tokio::select! {
             biased;
             _ = running.changed() => Ok(None),
@@ -190,30 +196,46 @@ async fn retried<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> R
 impl Run<'_> {
     async fn run(&self) -> Result<Verification> {
         retried(|| async { Ok(self.generation.sink.session().await?.reveal().await?) }).await?;
-        let (compared, (documents, rowless)) =
-            tokio::try_join!(self.compare_rows(), self.find_rowless())?;
         let Generation { journal, topics, .. } = self.generation;
+        let parked_before = journal.log.count(&topics.parked).await?;
+        let (compared, documents) = tokio::try_join!(self.compare_rows(), self.find_rowless())?;
         let mut report = Verification { compared, ..self.report.lock().await.clone() };
         if self.options.repair {
-            if is_too_many(rowless, documents) && !self.options.force {
-                report.held_back = Some(format!(
-                    "{rowless} of its {documents} documents have no row, and are kept for now; if \
+            let orphans = report.orphaned.count;
+            report.held_back = (is_too_many(orphans, documents) && !self.options.force).then(|| {
+                format!(
+                    "{orphans} of its {documents} documents are orphaned, and are kept for now; if \
                      this is the right database, add --force to delete them"
-                ));
-            } else if rowless > 0 {
-                let mut commit = Commit::default();
-                append_tasks(
-                    &mut commit,
-                    &topics.loads.pending,
-                    journal.new_origin(),
-                    &[Task::SWEEP],
-                );
-                journal.log.commit(commit).await?;
+                )
+            });
+            if orphans > 0 && report.held_back.is_none() {
+                self.repair_everywhere(|topics, origin, commit| {
+                    append_tasks(commit, &topics.loads.pending, origin, &[Task::SWEEP]);
+                })
+                .await?;
             }
             self.generation.caught_up().await??;
-            report.repaired = report.held_back.is_none();
         }
-        Ok(Verification { parked: journal.log.count(&topics.parked).await?, ..report })
+        report.parked = journal.log.count(&topics.parked).await?;
+        report.repaired =
+            self.options.repair && report.held_back.is_none() && report.parked <= parked_before;
+        Ok(report)
+    }
+
+    /// What the log has missed, the other generation has too, and a switch must not undo a repair.
+    async fn repair_everywhere(&self, repair: impl Fn(&Topics, u64, &mut Commit)) -> Result<()> {
+        let (journal, mut commit) = (&self.generation.journal, Commit::default());
+        for Generation { definition, topics, .. } in
+            self.index.lineup().all().iter().map(|it| &**it)
+        {
+            if *definition == self.generation.definition {
+                repair(topics, journal.new_origin(), &mut commit);
+            } else {
+                let tasks = [Task::COMPARE, Task::AUDIT];
+                append_tasks(&mut commit, &topics.loads.pending, journal.new_origin(), &tasks);
+            }
+        }
+        Ok(journal.log.commit(commit).await?)
     }
 
     fn rate(&self) -> Option<u32> {
@@ -248,7 +270,7 @@ impl Run<'_> {
     async fn compare_rows(&self) -> Result<u64> {
         let total = retried(|| self.comparison.resolver.count()).await?;
         let note = |done: u64| {
-            let mut meter = lock(&self.verifying.meter);
+            let mut meter = lock(&self.index.verifying.meter);
             meter.get_or_insert_default().note(done, total.saturating_sub(done), Instant::now());
         };
         note(0);
@@ -274,38 +296,40 @@ impl Run<'_> {
         Ok(*lock(&compared))
     }
 
-    /// Returns how many documents there were, and how many of them have no row.
-    async fn find_rowless(&self) -> Result<(u64, u64)> {
+    /// Returns how many documents there were.
+    async fn find_rowless(&self) -> Result<u64> {
         let Comparison { resolver, reader, .. } = self.comparison;
-        let (mut documents, mut rowless, mut suspects) = (0, 0, Vec::new());
-        let (mut after, size, began) = (None::<String>, self.page_size(), Instant::now());
+        let (mut documents, mut suspects) = (0, Vec::new());
+        let (mut from, size, began) = (None::<String>, self.page_size(), Instant::now());
         loop {
             self.pace(began, documents).await;
-            let ids = retried(|| async { Ok(reader.ids(after.as_deref(), size).await?) }).await?;
-            documents += ids.len() as u64;
-            after = ids.last().filter(|_| ids.len() == size).cloned();
+            let list =
+                || async { reader.ids(from.as_deref(), size).await.map_err(Error::from_opening) };
+            let Ids { ids, next } = retried(list).await?;
+            (documents, from) = (documents + ids.len() as u64, next);
             suspects.extend(retried(|| resolver.missing(ids.clone())).await?);
-            if after.is_none() || suspects.len() >= SUSPECTS_AT_ONCE {
-                rowless += self.judge(std::mem::take(&mut suspects)).await?.len() as u64;
+            if from.is_none() || suspects.len() >= SUSPECTS_AT_ONCE {
+                self.judge(std::mem::take(&mut suspects)).await?;
             }
-            if after.is_none() {
-                return Ok((documents, rowless));
+            if from.is_none() {
+                return Ok(documents);
             }
         }
     }
 
     async fn judge_and_repair(&self, suspects: Vec<String>) -> Result<()> {
         let wrong = self.judge(suspects).await?;
-        if self.options.repair && !wrong.is_empty() {
-            let (Generation { journal, topics, .. }, mut commit) =
-                (self.generation, Commit::default());
-            append_ids(&mut commit, &topics.bulk_ids, journal.new_origin(), &wrong);
-            journal.log.commit(commit).await?;
+        if !self.options.repair || wrong.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        self.repair_everywhere(|topics, origin, commit| {
+            append_ids(commit, &topics.bulk_ids, origin, &wrong)
+        })
+        .await
     }
 
-    /// Reports and returns those that are really wrong.
+    /// Reports those that are really wrong, and returns them but for the orphans, which go only
+    /// once they are all counted.
     async fn judge(&self, suspects: Vec<String>) -> Result<Vec<String>> {
         if suspects.is_empty() {
             return Ok(suspects);
@@ -335,7 +359,7 @@ impl Run<'_> {
             if findings.ids.len() < IDS_SHOWN {
                 findings.ids.push(id.clone());
             }
-            wrong.push(id);
+            wrong.extend((difference != Difference::Orphaned).then_some(id));
         }
         Ok(wrong)
     }

@@ -24,6 +24,8 @@ pub(crate) struct Comparison {
     pub resolver: Arc<dyn Resolver>,
     pub builder: Arc<dyn Builder>,
     pub reader: Arc<dyn IndexReader>,
+    /// Whether a row can be there, and yet have no document.
+    pub is_filtered: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -36,6 +38,20 @@ pub(crate) enum Difference {
 }
 
 impl Comparison {
+    /// Those of `ids` that should have no document.
+    pub async fn unwanted(&self, ids: Vec<String>) -> Result<Vec<String>> {
+        if !self.is_filtered {
+            return self.resolver.missing(ids).await;
+        }
+        let (mut unwanted, mut rest) = (Vec::new(), &ids[..]);
+        while !rest.is_empty() {
+            let Built { writes, failed } = self.builder.build(rest).await?;
+            rest = &rest[writes.len() + failed.len()..];
+            unwanted.extend(writes.into_iter().filter(|it| it.json.is_none()).map(|it| it.id));
+        }
+        Ok(unwanted)
+    }
+
     /// Those of `ids` whose documents differ just now, which a change on its way may be the reason
     /// for. It holds one of the builder's chunks at a time.
     pub async fn differences(&self, mut ids: &[String]) -> Result<Vec<(String, Difference)>> {

@@ -27,6 +27,7 @@ pub(crate) use task::{Task, append_tasks};
 /// are merged; and the log holds little of a large job. Bulk ids stay until the sink's next commit.
 const ENOUGH_LIVE_IDS: u64 = 32_768;
 const ENOUGH_BULK_IDS: u64 = 262_144;
+const FEW_BULK_IDS: u64 = 1_024;
 /// Between two rounds of loads and sweeps. Deletions that were held back are then counted again.
 const LONGEST_REST: Duration = Duration::from_secs(30);
 
@@ -125,6 +126,17 @@ impl Resolution {
         Ok(tokio::try_join!(run(Lane::Links), run(Lane::FanOuts), run(Lane::Loads))?.0)
     }
 
+    /// Meanwhile the fan-outs of a row that keeps changing are merged, and its ids are queued once.
+    async fn until_last_round_is_written(&self) -> Result<()> {
+        let (topics, log) = (&self.generation.topics, &self.journal.log);
+        let (ids, others) =
+            ([&*topics.bulk_ids], [&*topics.fan_outs.current, &topics.loads.current]);
+        tokio::select! {
+            few = log.wait_for(&ids, |backlog| backlog.items < FEW_BULK_IDS) => Ok(few?),
+            begun = log.wait_for(&others, |backlog| backlog.oldest_origin.is_some()) => Ok(begun?),
+        }
+    }
+
     async fn run_lane(&self, lane: Lane, bus: &Bus) -> Result<Infallible> {
         let ((queue, ids), log, topic) = (self.topics(lane), &self.journal.log, self.topic());
         let enough = if lane == Lane::Links { ENOUGH_LIVE_IDS } else { ENOUGH_BULK_IDS };
@@ -140,6 +152,9 @@ impl Resolution {
                     .await?;
             }
             log.wait_for(&[ids], |backlog| backlog.items < enough).await?;
+            if lane == Lane::FanOuts {
+                self.until_last_round_is_written().await?;
+            }
             let began = *round_began.get_or_insert_with(Instant::now);
             let delivery = bus.event(&topic, lane).key(lane as u8).publish_tracked().await?.await;
             if !delivery.is_handled() {

@@ -12,7 +12,8 @@ use crate::error::{Error, Result};
 use crate::index::Stage;
 use crate::journal::append_ids;
 use crate::plan::JoinId;
-use crate::reconcile::is_too_many;
+use crate::reconcile::{Difference, is_too_many};
+use crate::sink::Ids;
 use crate::value::{Values, id_of};
 
 /// Rows to a query. A link that fills a page by itself is a large fan-out.
@@ -127,7 +128,12 @@ impl Resolution {
         let found = self.resolver.keys(after, PAGE).await?;
         let mut ids = Vec::from_iter(found.iter().map(|row| id_of(&row.values)));
         if kind == Load::Differing {
-            ids = self.comparison.differences(&ids).await?.into_iter().map(|(id, _)| id).collect();
+            // Deleting is left to the audit or the sweep that comes with it.
+            let differences = self.comparison.differences(&ids).await?.into_iter();
+            ids = differences
+                .filter(|(_, how)| *how != Difference::Orphaned)
+                .map(|(id, _)| id)
+                .collect();
         }
         step.ids.extend(ids);
         step.go_on(match last_of_full(&found) {
@@ -198,9 +204,8 @@ impl Resolution {
         if after.is_none() {
             self.until_written().await?;
         }
-        let ids = self.generation.reader.ids(after.as_deref(), PAGE).await?;
-        let (listed, after) = (ids.len() as u64, last_of_full(&ids).cloned());
-        Ok((listed, self.resolver.missing(ids).await?, after))
+        let Ids { ids, next } = self.generation.reader.ids(after.as_deref(), PAGE).await?;
+        Ok((ids.len() as u64, self.comparison.unwanted(ids).await?, next))
     }
 
     fn judge(&self, seen: u64, gone: u64, step: &mut Step) {

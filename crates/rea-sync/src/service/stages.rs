@@ -69,6 +69,7 @@ impl Prepared {
             resolver: resolver.clone(),
             builder: builder.clone(),
             reader: generation.reader.clone(),
+            is_filtered: plan.root.filter.is_some(),
         });
         let building = Arc::new(Building {
             generation: generation.clone(),

@@ -129,11 +129,11 @@ pub trait IndexReader: Send + Sync {
         false
     }
 
-    /// The `limit` ids that follow `after`, or as many as there are. The order is the sink's own, and
-    /// depends on the ids alone: paging misses no document that is there throughout, and repeats none.
-    async fn ids(&self, after: Option<&str>, limit: usize) -> Result<Vec<String>, SinkError>;
+    /// About `count` ids, from where an earlier page has ended. Paging misses no document that is
+    /// there throughout, whoever wrote it.
+    async fn ids(&self, from: Option<&str>, count: usize) -> Result<Ids, SinkError>;
 
-    /// Up to `limit` documents whose ids follow `after`, in the same order. A page of large
+    /// Up to `limit` documents whose ids follow `after`, in the sink's own order. A page of large
     /// documents may be shorter; only an empty one means the end.
     async fn documents(
         &self,
@@ -143,6 +143,15 @@ pub trait IndexReader: Send + Sync {
 
     /// How many documents there are.
     async fn count(&self) -> Result<u64, SinkError>;
+}
+
+/// One page of a listing.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Ids<Cursor = String> {
+    /// There may be none, though another page follows.
+    pub ids: Vec<String>,
+    /// Where the next page begins, if there is one.
+    pub next: Option<Cursor>,
 }
 
 /// Which of a search's hits to return.

@@ -121,3 +121,33 @@ fn a_damaged_embedded_index_is_replaced_by_a_rebuild() {
     rig.says("rebuild", 0, &["generation 2, with 2 documents"]);
     rig.says("rollback", 1, &["no longer current"]);
 }
+
+#[test]
+fn a_rollback_stands_only_against_the_file_that_it_was_made_under() {
+    let rig = Rig::new(None, MUSIC, TITLES);
+    rig.ok(&["run", "--once"]);
+    rig.define(&format!("{TITLES}{WITH_ARTIST}"));
+    rig.ok(&["setup", "--yes"]);
+    let running = rig.start();
+    rig.says("rollback", 0, &[]);
+    drop(running);
+    for definition in [TITLES.into(), format!("{TITLES}{WITH_ARTIST}")] {
+        rig.define(&definition);
+        rig.ok(&["run", "--once"]);
+    }
+    assert_eq!(rig.documents()["1"], with_artist("First", "Ada"));
+}
+
+#[test]
+fn an_edit_ends_a_rollback_that_is_held() {
+    let rig = Rig::new(None, MUSIC, &format!("{TITLES}computed = {{ json = 'json(title)' }}"));
+    assert_eq!(rig.rea(&["run", "--once"]).code, 3);
+    rig.define(TITLES);
+    let running = rig.start();
+    rig.says("rollback", 3, &["parked", "rea rollback main --force"]);
+    drop(running);
+    rig.define(&format!("{TITLES}{WITH_ARTIST}"));
+    rig.ok(&["setup", "--yes"]);
+    rig.ok(&["run", "--once"]);
+    assert_eq!(rig.documents()["1"], with_artist("First", "Ada"));
+}

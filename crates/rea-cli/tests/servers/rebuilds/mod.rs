@@ -162,6 +162,15 @@ impl Rig {
         engine.paths().len()
     }
 
+    /// Changes SQLite's rows with its triggers off.
+    fn unlogged(&self, statements: &str) {
+        let database = self.connect();
+        database
+            .set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, false)
+            .unwrap();
+        database.execute_batch(statements).unwrap();
+    }
+
     /// Changes what readers see, in ways that leave rea no trace. `None` deletes. The service must
     /// be stopped, as only one process may write an embedded index.
     fn tamper(&self, changes: &[(&str, Option<Value>)]) {

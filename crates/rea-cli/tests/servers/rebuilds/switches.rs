@@ -182,3 +182,45 @@ fn the_commands_run_the_service_themselves_if_need_be() {
     assert_eq!(rig.size(), 2);
     rig.refuses(&["rebuild", "mian"], 2, &["`main`"]);
 }
+
+on_each!(shared users_own_aliases_move_with_the_name: opensearch, opensearch2);
+fn users_own_aliases_move_with_the_name(server: &Server) {
+    let rig = Rig::new(Some(server), MUSIC, TITLES);
+    let (engine, index, alias) = (rig.engine(), rig.index(), format!("{}_firsts", rig.index()));
+    let firsts = json!({ "filter": { "match": { "title": "first" } } });
+    engine.call("PUT", index, json!({ "aliases": { &alias: firsts } }));
+    let _running = rig.spawn(&[]);
+    for (line, generation) in [("rebuild --adopt", 2), ("rebuild", 3), ("rollback", 2)] {
+        rig.says(line, 0, &[]);
+        let found = engine.get(&format!("{alias}/_search"))["hits"].take();
+        assert_eq!(found["total"]["value"], 1);
+        assert_eq!(found["hits"][0]["_index"], format!("{index}_rea{generation}"));
+    }
+}
+
+on_each!(shared an_adoption_that_fails_leaves_the_index_as_it_was: opensearch);
+fn an_adoption_that_fails_leaves_the_index_as_it_was(server: &Server) {
+    let (rig, gateway) = Rig::behind_a_gateway(server, MUSIC, TITLES);
+    rig.tamper(&[("1", title("Theirs"))]);
+    gateway.set(|request| match request.path.contains("/_clone/") {
+        true => Reply::Answer(400, json!({ "error": { "reason": "too many shards" } }).to_string()),
+        false => request.forward(),
+    });
+    let _running = rig.spawn(&[]);
+    rig.says("rebuild --adopt", 1, &["too many shards"]);
+    rig.says("rebuild --cancel", 0, &[]);
+    rig.tamper(&[("2", title("Theirs"))]);
+}
+
+#[test]
+fn a_row_that_keeps_fanning_out_does_not_keep_the_switch_off() {
+    let rig = Rig::new(None, &format!("{MUSIC} {}", more_albums(6_000)), ALBUMS);
+    let _running = rig.start();
+    rig.says("rebuild --detach", 0, &[]);
+    eventually(|| {
+        rig.sql("UPDATE artist SET name = random() WHERE id = 1");
+        let status = rig.status();
+        assert!(status["backlog"].as_u64() < Some(15_000), "{status}");
+        status["generation"] == 2
+    });
+}

@@ -122,3 +122,66 @@ fn a_schedule_puts_its_results_in_the_metrics() {
     eventually(|| has("rea_verify_repaired 1\n"));
     assert_eq!(rig.documents(), json!({ "1": title("First"), "2": title("Second") }));
 }
+
+#[test]
+fn rows_that_stop_matching_unlogged_are_guarded_like_rows_that_are_gone() {
+    let rig = Rig::new(
+        None,
+        &format!("{MUSIC} {}", more_albums(298)),
+        &format!("{TITLES}where = 'artist_id > 0'"),
+    );
+    let running = rig.start();
+    rig.unlogged("UPDATE album SET artist_id = NULL");
+    rig.says("verify --repair", 3, &["300 orphaned", "--force"]);
+    drop(running);
+    rig.sql("CREATE TABLE migration (id)");
+    rig.refuses(&["run", "--once"], 1, &["300 of its 300", "--force"]);
+    assert_eq!(rig.size(), 300);
+    rig.ok(&["run", "--once", "--force"]);
+    assert_eq!(rig.size(), 0);
+}
+
+#[test]
+fn a_rollback_undoes_no_repair() {
+    for other in ["rebuild = 'standby'", "where = 'id > 0'"] {
+        let rig = Rig::new(None, MUSIC, TITLES);
+        rig.ok(&["run", "--once"]);
+        rig.define(&format!("{TITLES}{other}"));
+        let _running = rig.start();
+        if other.contains("standby") {
+            rig.says("rebuild", 0, &[]);
+        }
+        rig.unlogged("UPDATE album SET title = 'New'; DELETE FROM album WHERE id = 2");
+        rig.says("verify --repair", 0, &["1 stale", "1 orphaned"]);
+        rig.says("rollback", 0, &["generation 1"]);
+        assert_eq!(rig.documents(), json!({ "1": title("New") }));
+    }
+}
+
+on_each!(shared copies_under_other_ids_are_orphans: opensearch, opensearch2, meilisearch);
+fn copies_under_other_ids_are_orphans(server: &Server) {
+    let rig = Rig::new(Some(server), &format!("{MUSIC} {}", more_albums(8_998)), TITLES);
+    let (_running, engine, index) = (rig.start(), rig.engine(), rig.index());
+    let ids = (1..=9_000).step_by(500);
+    if engine.is_meilisearch {
+        let path = format!("indexes/{index}");
+        let key = engine.get(&path)["primaryKey"].as_str().unwrap().to_owned();
+        let copy = |id| {
+            let mut document = engine.get(&format!("{path}/documents/{id}"));
+            document["_rea"][&key["_rea.".len()..]] = format!("copy{id}").into();
+            document
+        };
+        let flat = json!({ &key: "flat", "title": "Flat" });
+        engine.call("POST", &format!("{path}/documents"), ids.map(copy).chain([flat]).collect());
+    } else {
+        for id in ids {
+            rig.tamper(&[(
+                &format!("copy{id}"),
+                Some(engine.get(&format!("{index}/_source/{id}"))),
+            )]);
+        }
+        rig.says("verify", 3, &["18 orphaned"]);
+    }
+    rig.says("verify --repair", 0, &[]);
+    assert_eq!(rig.status()["documents"], 9_000);
+}

@@ -12,7 +12,7 @@ use super::error::{blocking, explain};
 use super::snapshot::{ReadError, Snapshot};
 use super::{format, serving};
 use crate::lock;
-use crate::sink::{Document, Hits, IndexReader, Page, SinkError};
+use crate::sink::{Document, Hits, Ids, IndexReader, Page, SinkError};
 
 const MAX_LIMIT: usize = 10_000;
 const MAX_OFFSET: usize = 100_000;
@@ -141,9 +141,10 @@ impl IndexReader for EmbeddedReader {
         self.read(move |snapshot| snapshot.get_many(&ids)).await
     }
 
-    async fn ids(&self, after: Option<&str>, limit: usize) -> Result<Vec<String>, SinkError> {
-        let after = after.map(str::to_owned);
-        self.read(move |snapshot| snapshot.ids(after.as_deref(), limit)).await
+    async fn ids(&self, from: Option<&str>, count: usize) -> Result<Ids, SinkError> {
+        let after = from.map(str::to_owned);
+        let ids = self.read(move |snapshot| snapshot.ids(after.as_deref(), count)).await?;
+        Ok(Ids { next: ids.last().filter(|_| ids.len() == count).cloned(), ids })
     }
 
     async fn documents(

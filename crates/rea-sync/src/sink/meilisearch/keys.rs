@@ -98,3 +98,11 @@ pub(super) fn id(notes: &Value) -> Option<String> {
     let key = key.as_str().map_or_else(|| key.to_string(), |key| key.replace('_', "%"));
     Some(percent_decode_str(&key).decode_utf8_lossy().into())
 }
+
+/// The engine also takes a field that has the primary key's whole name, dot and all.
+pub(super) fn id_under_flat_key(document: &str) -> Option<String> {
+    let fields: serde_json::Map<String, Value> = serde_json::from_str(document).ok()?;
+    let notes =
+        fields.iter().filter_map(|(name, key)| Some((name.strip_prefix(KEY_PREFIX)?, key.clone())));
+    id(&notes.collect())
+}

@@ -18,7 +18,7 @@ use serde_json::{Map, Value, json};
 use super::engine::{
     Client, Engine, Owner, Result, Writer, generation_in, generation_name, newer_format,
 };
-use super::{Expectation, Vouch};
+use super::{Expectation, SinkError, Vouch};
 use keys::{FORMAT, Mark};
 use place::Places;
 use settings::Settings;
@@ -98,7 +98,7 @@ impl Meilisearch {
         // One request is one moment, so no swap comes between its parts.
         let answer = client.get(&format!("indexes?limit={}", u32::MAX)).await?;
         if answer.status == StatusCode::BAD_REQUEST {
-            return Err(answer.strange());
+            return Err(SinkError::Refused(answer.strange().to_string()));
         }
         let Listing { mut results } = answer.read()?;
         results.retain(|it| generation_in(&it.uid).map_or(&*it.uid, |(index, _)| index) == name);

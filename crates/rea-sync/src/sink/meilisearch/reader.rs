@@ -13,7 +13,7 @@ use super::place::Place;
 use super::query::{Attributes, compile};
 use crate::plan::RESERVED_FIELD;
 use crate::sink::engine::{Answer, Result, envelope, search};
-use crate::sink::{Document, Hit, Hits, IndexReader, Page};
+use crate::sink::{Document, Hit, Hits, Ids, IndexReader, Page};
 
 /// Their size is not known before they are read.
 const DOCUMENTS_PER_PAGE: usize = 1_000;
@@ -50,8 +50,11 @@ impl Index {
     }
 
     fn document(&self, stored: &RawValue, added: &[&str]) -> Result<Document> {
-        let found = envelope::unwrap(stored, added).ok();
-        found.and_then(|(notes, doc)| Some(Document { id: keys::id(&notes)?, doc })).ok_or_else(|| {
+        let identify = |(notes, doc): (Value, Box<RawValue>)| {
+            let id = keys::id(&notes).or_else(|| keys::id_under_flat_key(doc.get()))?;
+            Some(Document { id, doc })
+        };
+        envelope::unwrap(stored, added).ok().and_then(identify).ok_or_else(|| {
             self.client.unavailable(format!(
                 "a document of `{}` shows no `{RESERVED_FIELD}`; see that rea created this index, and \
                  that `displayedAttributes` has that field",
@@ -64,32 +67,39 @@ impl Index {
         Ok(self.post("/documents/fetch", &json!({ "limit": 0 })).await?.read::<Fetched>()?.total)
     }
 
-    /// Exactly `limit` documents, unless there are no more.
-    async fn page(
+    /// Those of about `count` documents' parts, from `first` on; and where the next parts begin.
+    /// `with_strays` adds those whose stored part is none at all.
+    async fn parts(
         &self,
-        after: Option<&str>,
-        limit: usize,
-        only: Option<&str>,
-    ) -> Result<Vec<Document>> {
+        first: u64,
+        count: usize,
+        with_strays: bool,
+        fields: Option<[&str; 2]>,
+    ) -> Result<(Vec<Document>, u64)> {
+        let per_part = self.count().await?.max(1) as f64 / PARTS as f64;
+        let end = (first + 1).saturating_add((count as f64 / per_part) as u64).min(PARTS);
+        let within = |first, end| format!("({PART_FIELD} >= {first} AND {PART_FIELD} < {end})");
+        let strays =
+            if with_strays { format!(" OR NOT {}", within(0, PARTS)) } else { String::new() };
+        let filter = within(first, end) + &strays;
+        let body = json!({ "filter": filter, "limit": u32::MAX, "fields": fields });
+        let Fetched { results, .. } = self.post("/documents/fetch", &body).await?.read()?;
+        Ok((results.iter().map(|stored| self.document(stored, &[])).collect::<Result<_>>()?, end))
+    }
+
+    /// Exactly `limit` documents, unless there are no more.
+    async fn page(&self, after: Option<&str>, limit: usize) -> Result<Vec<Document>> {
         let place = |id: &str| (keys::part(id), id.to_owned());
         let after = after.map(place);
-        let per_part = self.count().await?.max(1) as f64 / PARTS as f64;
         let (mut page, mut first) = (Vec::new(), after.as_ref().map_or(0, |(part, _)| *part));
         while page.len() < limit && first < PARTS {
-            let parts = ((limit - page.len()) as f64 * 1.1 / per_part).min(PARTS as f64) as u64;
-            let last = (first + parts).min(PARTS - 1);
-            // A document that rea did not write has no part stored.
-            let filter = format!("{PART_FIELD} {first} TO {last} OR {PART_FIELD} NOT EXISTS");
-            let body =
-                json!({ "filter": filter, "limit": u32::MAX, "fields": only.map(|field| [field]) });
-            for stored in self.post("/documents/fetch", &body).await?.read::<Fetched>()?.results {
-                let document = self.document(&stored, &[])?;
+            let (found, end) =
+                self.parts(first, (limit - page.len()) * 11 / 10, true, None).await?;
+            page.extend(found.into_iter().filter(|document| {
                 let own = place(&document.id);
-                if (first..=last).contains(&own.0) && Some(own) > after {
-                    page.push(document);
-                }
-            }
-            first = last + 1;
+                (first..end).contains(&own.0) && Some(own) > after
+            }));
+            first = end;
         }
         page.sort_by_cached_key(|document| place(&document.id));
         page.truncate(limit);
@@ -137,13 +147,22 @@ impl IndexReader for Reader {
         true
     }
 
-    async fn ids(&self, after: Option<&str>, limit: usize) -> Result<Vec<String>> {
-        let page = self.0.hold().await.page(after, limit, Some(RESERVED_FIELD)).await?;
-        Ok(page.into_iter().map(|document| document.id).collect())
+    async fn ids(&self, from: Option<&str>, count: usize) -> Result<Ids> {
+        let (index, first) = (self.0.hold().await, from.and_then(|part| part.parse().ok()));
+        let primary_key = index.describe().await?.and_then(|it| it.primary_key).unwrap_or_default();
+        let found = index.parts(
+            first.unwrap_or(0),
+            count,
+            first.is_none(),
+            Some([RESERVED_FIELD, &primary_key]),
+        );
+        let (found, end) = found.await?;
+        let ids = found.into_iter().map(|document| document.id).collect();
+        Ok(Ids { ids, next: (end < PARTS).then(|| end.to_string()) })
     }
 
     async fn documents(&self, after: Option<&str>, limit: usize) -> Result<Vec<Document>> {
-        self.0.hold().await.page(after, limit.min(DOCUMENTS_PER_PAGE), None).await
+        self.0.hold().await.page(after, limit.min(DOCUMENTS_PER_PAGE)).await
     }
 
     async fn count(&self) -> Result<u64> {

@@ -12,10 +12,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::SystemTime;
 
+use reqwest::StatusCode;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use super::generation::Generation;
+use crate::sink::SinkError;
 use crate::sink::engine::{Bookmark, Client, Result};
 
 /// A version is its epoch, and then this many bits that count requests.
@@ -27,7 +29,7 @@ pub(super) fn alias(generation: &str, epoch: u64) -> String {
     format!("{generation}_W{epoch}")
 }
 
-fn write_aliases(generation: &Generation) -> impl Iterator<Item = (&String, u64)> {
+pub(super) fn write_aliases(generation: &Generation) -> impl Iterator<Item = (&String, u64)> {
     generation.aliases.keys().filter_map(|alias| {
         Some((alias, alias.strip_prefix(&generation.name)?.strip_prefix("_W")?.parse().ok()?))
     })
@@ -36,6 +38,10 @@ fn write_aliases(generation: &Generation) -> impl Iterator<Item = (&String, u64)
 /// All of the actions take effect in one step.
 pub(super) async fn change_aliases(client: &Client, actions: Vec<Value>) -> Result<()> {
     let answer = client.post("_aliases", &json!({ "actions": actions })).await?;
+    // Unlike a block on writes, one on metadata does not pass by itself.
+    if answer.status == StatusCode::FORBIDDEN {
+        return Err(SinkError::Refused(answer.failure().to_string()));
+    }
     if answer.read::<Value>()?["acknowledged"] != true {
         return Err(client.unavailable("not all of its nodes answer; check the cluster's health"));
     }

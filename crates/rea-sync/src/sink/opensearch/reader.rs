@@ -13,7 +13,7 @@ use super::query;
 use super::writer::engine_id;
 use crate::sink::engine::search::{self, Paths};
 use crate::sink::engine::{Answer, Client, Result, envelope};
-use crate::sink::{Document, Hit, Hits, IndexReader, Page};
+use crate::sink::{Document, Hit, Hits, Ids, IndexReader, Page};
 
 /// The engine's default `max_result_window`.
 const MAX_PAGE: usize = 10_000;
@@ -103,28 +103,22 @@ impl Reader {
         Ok(self.own_page(None, count, false).await?.iter().map(|it| it.id().into()).collect())
     }
 
-    /// In byte order of id. It holds no state in the engine, so it can go on after any pause.
-    async fn page(&self, after: Option<&str>, size: usize, source: bool) -> Result<Vec<Stored>> {
-        let (own, has_id) = (self.own_page(after, size, source), has_id());
-        let others = self.find::<Found>(json!({
-            "query": { "bool": { "must_not": has_id } },
-            "size": MAX_PAGE,
-            "_source": source,
-        }));
-        let (own, others) = tokio::try_join!(own, others)?;
-        let (mut page, others) = (own, others.hits.hits);
-        if others.len() == MAX_PAGE {
-            return Err(self.client.unavailable(format!(
-                "`{}` holds {MAX_PAGE} or more documents that rea did not write; delete those that \
-                 have no field `{ID_FIELD}`",
+    /// All that match, which rea did not write as they are.
+    async fn strays(&self, query: Value, source: bool) -> Result<Vec<Stored>> {
+        let body = json!({ "query": query, "size": MAX_PAGE, "_source": source });
+        let found = self.find::<Found>(body).await?.hits.hits;
+        if found.len() == MAX_PAGE {
+            return Err(self.client.refused(format!(
+                "`{}` holds {MAX_PAGE} or more documents that rea did not write; run `rea rebuild`",
                 self.name
             )));
         }
-        page.extend(others.into_iter().filter(|other| Some(other.id()) > after));
-        page.sort_by(|a, b| a.id().cmp(b.id()));
-        page.truncate(size);
-        Ok(page)
+        Ok(found)
     }
+}
+
+fn lacks_id() -> Value {
+    json!({ "bool": { "must_not": has_id() } })
 }
 
 fn has_id() -> Value {
@@ -187,21 +181,30 @@ impl IndexReader for Reader {
         docs.into_iter().map(read).collect()
     }
 
-    async fn ids(&self, after: Option<&str>, limit: usize) -> Result<Vec<String>> {
-        let mut ids = Vec::<String>::new();
-        loop {
-            let size = MAX_PAGE.min(limit - ids.len());
-            let page = self.page(ids.last().map(String::as_str).or(after), size, false).await?;
-            ids.extend(page.iter().map(|stored| stored.id().into()));
-            if page.len() < size || ids.len() == limit {
-                return Ok(ids);
-            }
-        }
+    /// It holds no state in the engine, so it can go on after any pause.
+    async fn ids(&self, from: Option<&str>, count: usize) -> Result<Ids> {
+        let page = self.own_page(from, count.min(MAX_PAGE), false).await?;
+        let mut ids = Vec::from_iter(page.iter().map(|stored| stored.id().to_owned()));
+        let next = ids.last().filter(|_| ids.len() == count.min(MAX_PAGE)).cloned();
+        // A copy of a document has that one's `_rea`, under an `_id` of its own.
+        let misfiled = json!({ "bool": {
+            "filter": [has_id(), { "range": { ID_FIELD: { "gt": from, "lte": next } } }],
+            "must_not": { "ids": { "values": Vec::from_iter(ids.iter().map(|id| engine_id(id))) } },
+        } });
+        let kinds = Vec::from_iter([misfiled].into_iter().chain(from.is_none().then(lacks_id)));
+        let strays = self.strays(json!({ "bool": { "should": kinds } }), false).await?;
+        ids.dedup();
+        ids.extend(strays.into_iter().map(|stray| stray.engine_id));
+        Ok(Ids { ids, next })
     }
 
     async fn documents(&self, after: Option<&str>, limit: usize) -> Result<Vec<Document>> {
-        let page = self.page(after, limit.min(DOCUMENTS_PER_PAGE), true).await?;
-        page.iter().map(|stored| self.document(stored)).collect()
+        let size = limit.min(DOCUMENTS_PER_PAGE);
+        let (mut page, strays) =
+            tokio::try_join!(self.own_page(after, size, true), self.strays(lacks_id(), true))?;
+        page.extend(strays.into_iter().filter(|stray| Some(stray.id()) > after));
+        page.sort_by(|a, b| a.id().cmp(b.id()));
+        page.iter().take(size).map(|stored| self.document(stored)).collect()
     }
 
     async fn count(&self) -> Result<u64> {

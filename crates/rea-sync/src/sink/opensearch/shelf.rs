@@ -1,5 +1,6 @@
 //! The readers' alias, and the generations that it can stand for.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -7,13 +8,13 @@ use reqwest::{Method, StatusCode};
 use serde_json::{Value, json};
 
 use super::generation::Generation;
-use super::lease::change_aliases;
+use super::lease::{change_aliases, write_aliases};
 use super::reader::Reader;
 use super::{OpenSearch, pipeline};
 use crate::sink::engine::{
     EngineSink, Field, OUTDATED, Result, generation_in, short_digest, unowned,
 };
-use crate::sink::{Holder, IndexReader, Shelf, Sink, Survey, Vouch};
+use crate::sink::{Holder, IndexReader, Shelf, Sink, SinkError, Survey, Vouch};
 
 impl OpenSearch {
     fn number_of(&self, generation: &Generation) -> Option<u32> {
@@ -34,7 +35,17 @@ impl OpenSearch {
         Ok((claim.map_or_else(Holder::Stranger, Holder::Generation), found))
     }
 
-    /// An alias can take an index's name only by deleting it, so its documents get another name first.
+    /// An alias can take an index's name only by deleting it, so its documents get another name
+    /// first. If that fails, the index takes writes again.
+    async fn replace(&self, original: &Generation, actions: Vec<Value>) -> Result<()> {
+        const BLOCK: &str = "index.blocks.write";
+        let kept = self.keep_a_clone(original).await;
+        let Err(error) = kept else { return change_aliases(&self.client, actions).await };
+        let (path, before) = (format!("{}/_settings", self.name), original.settings.get(BLOCK));
+        let _ = self.client.json(Method::PUT, &path, &json!({ BLOCK: before })).await;
+        Err(SinkError::Refused(error.to_string()))
+    }
+
     async fn keep_a_clone(&self, original: &Generation) -> Result<()> {
         let (client, name) = (&self.client, &self.name);
         // An attempt that was cut short finds its own clone again, and never another's.
@@ -82,19 +93,39 @@ impl Shelf for OpenSearch {
         let generation = found.ok_or_else(|| self.client.lost(&self.name_of(number)))?;
         match holder {
             Holder::Generation(held_by) if held_by == number => return Ok(()),
-            Holder::Stranger(refusal) if !adopts => return Err(refusal),
+            Holder::Stranger(ref refusal) if !adopts => return Err(refusal.clone()),
             _ => {}
         }
-        let mut actions = vec![json!({ "add": { "index": generation.name, "alias": self.name } })];
+        let add = |alias: &str, properties: &Value| {
+            let mut add = properties.clone();
+            (add["index"], add["alias"]) = (json!(generation.name), json!(alias));
+            json!({ "add": add })
+        };
+        let (mut actions, mut adopted) =
+            (BTreeMap::from([(&self.name, add(&self.name, &json!({})))]), None);
+        let mut removals = Vec::new();
         for other in behind.iter().filter(|other| other.name != generation.name) {
-            actions.push(if other.name == self.name {
-                self.keep_a_clone(other).await?;
-                json!({ "remove_index": { "index": other.name } })
-            } else {
-                json!({ "remove": { "index": other.name, "alias": self.name } })
-            });
+            let is_replaced = other.name == self.name;
+            // Users' own aliases go with the readers', unless their index is a stranger's, and stays.
+            let moves = |alias: &String| match holder {
+                Holder::Stranger(_) => is_replaced || *alias == self.name,
+                _ => write_aliases(other).all(|(own, _)| own != alias),
+            };
+            for (alias, properties) in other.aliases.iter().filter(|(alias, _)| moves(alias)) {
+                actions.insert(alias, add(alias, properties));
+                let remove = json!({ "remove": { "index": other.name, "alias": alias } });
+                removals.extend((!is_replaced).then_some(remove));
+            }
+            if is_replaced {
+                removals.push(json!({ "remove_index": { "index": other.name } }));
+                adopted = Some(other);
+            }
         }
-        change_aliases(&self.client, actions).await
+        let actions = actions.into_values().chain(removals).collect();
+        match adopted {
+            Some(original) => self.replace(original, actions).await,
+            None => change_aliases(&self.client, actions).await,
+        }
     }
 
     async fn delete(&self, number: u32, vouch: &Vouch) -> Result<()> {
