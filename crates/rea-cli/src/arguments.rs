@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
+use rea_sync::{Config, Error};
 
 use crate::http::DEFAULT_HITS;
 
@@ -18,11 +19,27 @@ use crate::http::DEFAULT_HITS;
         3 some documents are parked or differ, or a check holds a switch back."
 )]
 pub struct Arguments {
+    #[command(flatten)]
+    pub file: ConfigFile,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Args, Clone)]
+pub struct ConfigFile {
     /// The configuration file
     #[arg(long, short, global = true, default_value = "rea.toml", value_name = "FILE")]
     pub config: PathBuf,
-    #[command(subcommand)]
-    pub command: Command,
+    /// Take only these tenants' indexes from it, with commas between their names
+    #[arg(long, global = true, value_name = "TENANT", value_delimiter = ',')]
+    pub only: Vec<String>,
+}
+
+impl ConfigFile {
+    pub fn load(&self) -> Result<Config, Error> {
+        let config = Config::load(&self.config)?;
+        if self.only.is_empty() { Ok(config) } else { config.only(&self.only) }
+    }
 }
 
 #[derive(Subcommand)]
@@ -52,14 +69,14 @@ pub enum Command {
     },
     /// Show and remove what setup added
     Teardown(Consent),
-    /// Load what is missing, then follow changes and serve the HTTP API
+    /// Load what is missing, then follow changes and edits of the file, and serve the HTTP API
     Run {
         /// Stop when caught up, and serve nothing
         #[arg(long)]
         once: bool,
         /// Delete documents whose rows are gone with no logged delete, however many they are; go on
-        /// with an engine's index though its database has another address; and switch to the
-        /// rebuild for an edit whatever its checks say
+        /// with an engine's index though its database has another address; switch to the rebuild
+        /// for an edit whatever its checks say; and take back every alert
         #[arg(long)]
         force: bool,
         /// With --once, print the report as JSON
@@ -79,6 +96,15 @@ pub enum Command {
     },
     /// Show each index's state, documents, backlog, lag and last error
     Status(Format),
+    /// Send documents to an index that has `push` or `pull`, and return once they are durable
+    Push(Push),
+    /// Begin or finish a full load, whose records have the action DUMP
+    #[command(subcommand)]
+    Load(Load),
+    /// Stop all work on some indexes; their changes are kept, and they can still be searched
+    Pause(Indexes),
+    /// Go on with indexes that were paused
+    Resume(Indexes),
     /// Fill a new generation of an index while readers use the old one, then switch in one step
     Rebuild(Rebuild),
     /// Take readers back to the generation that they left
@@ -108,6 +134,56 @@ pub enum Command {
     /// List, replay or drop the documents that could not be built or written
     #[command(subcommand)]
     Dead(Dead),
+}
+
+#[derive(Args)]
+pub struct Push {
+    /// The index
+    pub index: String,
+    /// Records such as {"id": "1", "data": {"title": "One"}}, as JSON Lines or a JSON array;
+    /// without a file, or with -, standard input
+    pub file: Option<PathBuf>,
+    /// Make a full load of them: they replace all documents but those that change meanwhile
+    #[arg(long)]
+    pub dump: bool,
+    /// Switch to the load though it has parked documents, or is much smaller than the index
+    #[arg(long, requires = "dump")]
+    pub force: bool,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Subcommand)]
+pub enum Load {
+    /// Begin a generation for DUMP records; it gets the live updates too
+    Begin {
+        /// The index
+        index: String,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Switch readers to that generation, once it has all that was sent
+    Finish {
+        /// The index
+        index: String,
+        /// Switch though it has parked documents, or is much smaller than the old one
+        #[arg(long)]
+        force: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+}
+
+#[derive(Args)]
+pub struct Indexes {
+    /// The indexes
+    #[arg(value_name = "INDEX", required_unless_present = "tenant")]
+    pub indexes: Vec<String>,
+    /// All of this tenant's
+    #[arg(long)]
+    pub tenant: Option<String>,
+    #[command(flatten)]
+    pub format: Format,
 }
 
 #[derive(Args)]

@@ -4,18 +4,21 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::{Duration, Instant};
 
 use rea_sync::{Config, DataDir};
-use reqwest::{Method, StatusCode};
+use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
 
 use crate::http::{
-    self, Affected, ErrorBody, ParkedPage, Selection, StatusBody, WaitBody, WaitRequest,
+    self, Accepted, Affected, ErrorBody, ParkedPage, PushRequest, Selection, StatusBody, WaitBody,
+    WaitRequest,
 };
 use crate::output::{Exit, Failure, Outcome, failed};
 
 /// How long a service that is still starting is waited for.
 const STARTING: Duration = Duration::from_secs(5);
 const ASK_AGAIN: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// For an answer that needs no waiting; a service that is opening a large index answers late.
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -95,14 +98,52 @@ impl<'a> Client<'a> {
             .await
     }
 
+    /// Waits for as long as the index's backlog is full. The inner failure is that of records which
+    /// are too large together.
+    pub async fn push(
+        &self,
+        index: &str,
+        query: PushRequest,
+        records: &[Box<RawValue>],
+    ) -> Outcome<Outcome<()>> {
+        let (path, began, mut has_said) = (format!("indexes/{index}/docs"), Instant::now(), false);
+        let mut pause = ASK_AGAIN;
+        loop {
+            let sent =
+                self.send(Method::POST, &path, |request| request.query(&query).json(records));
+            let response = sent.await?;
+            let status = response.status();
+            match answer::<Accepted>(response).await {
+                Err(Failure::Said(_, cause)) if status == StatusCode::TOO_MANY_REQUESTS => {
+                    if began.elapsed() > STARTING && !std::mem::replace(&mut has_said, true) {
+                        tracing::warn!("still trying: {cause}");
+                    }
+                    tokio::time::sleep(pause).await;
+                    pause = LONGEST_PAUSE.min(pause * 2);
+                }
+                Err(failure) if status == StatusCode::PAYLOAD_TOO_LARGE => return Ok(Err(failure)),
+                answered => return answered.map(|_| Ok(())),
+            }
+        }
+    }
+
     async fn call<T: DeserializeOwned>(
         &self,
         method: Method,
         path: &str,
-        complete: impl Fn(reqwest::RequestBuilder) -> reqwest::RequestBuilder,
+        complete: impl Fn(RequestBuilder) -> RequestBuilder,
     ) -> Outcome<T> {
+        answer(self.send(method, path, complete).await?).await
+    }
+
+    async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        complete: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Outcome<Response> {
         let began = Instant::now();
-        let response = loop {
+        loop {
             let not_running = match self.request(method.clone(), path) {
                 Ok(request) => match complete(request).send().await {
                     Err(error) if error.is_connect() => "nothing answers at its address".into(),
@@ -112,7 +153,7 @@ impl<'a> Client<'a> {
                     Err(_) => {
                         return Err(failed("the service stopped before it answered; see its log"));
                     }
-                    Ok(response) => break response,
+                    Ok(response) => return Ok(response),
                 },
                 Err(cause) => cause,
             };
@@ -122,17 +163,10 @@ impl<'a> Client<'a> {
                 )));
             }
             tokio::time::sleep(ASK_AGAIN).await;
-        };
-        let (status, bytes) = (response.status(), response.bytes().await.unwrap_or_default());
-        serde_json::from_slice(&bytes).map_err(|_| match serde_json::from_slice::<ErrorBody>(&bytes) {
-            Ok(body) if status == StatusCode::BAD_REQUEST => Failure::Said(Exit::Usage, body.error),
-            Ok(body) if status == StatusCode::NOT_FOUND => failed(format!("the running service answers: {}; restart it", body.error)),
-            Ok(body) if status.is_server_error() || status == StatusCode::CONFLICT => failed(body.error),
-            _ => failed("another program, or a rea with another data_dir, answers at the `listen` address; correct rea.toml"),
-        })
+        }
     }
 
-    fn request(&self, method: Method, path: &str) -> Result<reqwest::RequestBuilder, String> {
+    fn request(&self, method: Method, path: &str) -> Result<RequestBuilder, String> {
         let token = http::read_token(self.config)
             .map_err(|error| format!("its token cannot be read: {error}"))?;
         let mut address =
@@ -144,4 +178,17 @@ impl<'a> Client<'a> {
         }
         Ok(self.http.request(method, format!("http://{address}/{path}")).bearer_auth(token))
     }
+}
+
+async fn answer<T: DeserializeOwned>(response: Response) -> Outcome<T> {
+    let (status, bytes) = (response.status(), response.bytes().await.unwrap_or_default());
+    serde_json::from_slice(&bytes).map_err(|_| match (serde_json::from_slice(&bytes), status.as_u16()) {
+        (Ok(ErrorBody { error }), 400 | 413) => Failure::Said(Exit::Usage, error),
+        (Ok(ErrorBody { error }), 404) => failed(format!(
+            "the running service answers: {error}. It runs with another file or `--only`, or has \
+             refused the last edit; see `rea status`"
+        )),
+        (Ok(ErrorBody { error }), 408 | 409 | 429 | 500..) => failed(error),
+        _ => failed("another program, or a rea with another data_dir, answers at the `listen` address; correct rea.toml"),
+    })
 }

@@ -52,6 +52,36 @@ impl Countdown {
     }
 }
 
+/// For a job that counts what it has done, and may know how much there is.
+pub struct Tally {
+    pub done: u64,
+    total: Option<u64>,
+    cadence: Cadence,
+    began: Instant,
+}
+
+impl Tally {
+    pub fn new(total: Option<u64>) -> Self {
+        Self { done: 0, total, cadence: Cadence::new(), began: Instant::now() }
+    }
+
+    pub fn add(&mut self, index: &str, count: u64) {
+        self.done += count;
+        let Some(_) = self.cadence.take_turn() else { return };
+        let (done, per_second) = (self.done, self.done as f64 / self.began.elapsed().as_secs_f64());
+        let how = match self.total.map(|total| total.saturating_sub(done)) {
+            Some(left @ 1..) => outlook(&Progress {
+                done,
+                left,
+                per_second,
+                seconds_left: Some(left as f64 / per_second),
+            }),
+            _ => format!("{done} documents so far, {per_second:.0} a second"),
+        };
+        tracing::info!("index `{index}`: {how}");
+    }
+}
+
 pub fn outlook(Progress { left, per_second, seconds_left, .. }: &Progress) -> String {
     if *left == 0 {
         return "catching up with the last changes".into();
@@ -77,7 +107,7 @@ pub async fn watch<F: Future<Output = Vec<IndexStatus>>>(status: impl Fn() -> F)
         tokio::time::sleep(Duration::from_secs(1)).await;
         for index in status().await {
             let name = &index.name;
-            if !index.state.is_working() {
+            if !index.state.is_working() || index.state == IndexState::Paused {
                 behind.remove(name);
             } else if index.state == IndexState::Loading || index.lag_seconds >= 1.0 {
                 behind

@@ -21,7 +21,8 @@ pub struct Entry {
     pub record: Record,
 }
 
-/// Changes that become durable together or not at all, in the order given.
+/// Changes that become durable together or not at all, in the order given. No topic may have the
+/// name of a space.
 #[derive(Debug, Default)]
 pub struct Commit(pub(crate) Vec<Change>);
 
@@ -31,6 +32,8 @@ pub(crate) enum Change {
     Acknowledge { topic: String, through: u64 },
     Put { space: String, key: String, value: Vec<u8> },
     Remove { space: String, key: String },
+    Copy { from: String, to: String },
+    Clear { name: String },
 }
 
 impl Commit {
@@ -44,9 +47,9 @@ impl Commit {
         self.0.push(Change::Acknowledge { topic: topic.into(), through });
     }
 
-    /// Removes all of a topic's entries.
-    pub fn clear(&mut self, topic: &str) {
-        self.acknowledge(topic, i64::MAX as u64);
+    /// Removes all that a topic or a space holds.
+    pub fn clear(&mut self, name: &str) {
+        self.0.push(Change::Clear { name: name.into() });
     }
 
     /// Sets the value of a key.
@@ -59,17 +62,25 @@ impl Commit {
         self.0.push(Change::Remove { space: space.into(), key: key.into() });
     }
 
+    /// Adds all that a topic or a space holds to another.
+    pub fn copy(&mut self, from: &str, to: &str) {
+        self.0.push(Change::Copy { from: from.into(), to: to.into() });
+    }
+
     /// Whether it changes nothing.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    pub(crate) fn topics(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().filter_map(|change| match change {
-            Change::Append { topic, .. } | Change::Acknowledge { topic, .. } => {
-                Some(topic.as_str())
-            }
-            Change::Put { .. } | Change::Remove { .. } => None,
+    /// The topics and spaces that it changes.
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|change| match change {
+            Change::Append { topic: name, .. }
+            | Change::Acknowledge { topic: name, .. }
+            | Change::Put { space: name, .. }
+            | Change::Remove { space: name, .. }
+            | Change::Clear { name }
+            | Change::Copy { to: name, .. } => name.as_str(),
         })
     }
 }

@@ -16,7 +16,7 @@
 //! commit.put("positions", "shop", b"row 7".to_vec());
 //! log.commit(commit).await?;
 //!
-//! assert_eq!(log.read("orders", 0, 100).await?[0].record.body, b"42");
+//! assert_eq!(log.read("orders", 0, rea_log::Amount::items(100)).await?[0].record.body, b"42");
 //! # Ok(()) }
 //! ```
 
@@ -29,5 +29,5 @@ mod writer;
 
 pub use commit::{Commit, Entry, Record};
 pub use error::LogError;
-pub use log::{Backlog, Log};
+pub use log::{Amount, Backlog, Log};
 pub use relay::Destination;

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use tokio::sync::{oneshot, watch};
 
 use crate::store::Store;
-use crate::writer::{self, Request, Watchers};
+use crate::writer::{self, Request, Totals, Watchers};
 use crate::{Commit, Entry, LogError};
 
 /// An open log. Clones share it. Only one process may commit to a file; the caller sees to that.
@@ -18,6 +18,23 @@ struct Shared {
     requests: mpsc::Sender<Request>,
     reader: Mutex<Store>,
     watchers: Arc<Watchers>,
+    totals: Arc<Totals>,
+}
+
+/// How much there is, or may be, of entries or of keys.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Amount {
+    /// The entries' items, or the number of keys.
+    pub items: u64,
+    /// Their size.
+    pub bytes: u64,
+}
+
+impl Amount {
+    /// This many items, of any size.
+    pub const fn items(items: u64) -> Self {
+        Self { items, bytes: u64::MAX }
+    }
 }
 
 /// What is not yet acknowledged in some topics.
@@ -25,6 +42,8 @@ struct Shared {
 pub struct Backlog {
     /// The sum of the entries' items.
     pub items: u64,
+    /// About what they take on disk.
+    pub bytes: u64,
     /// The lowest of their origins, or `None` if there are no entries.
     pub oldest_origin: Option<u64>,
 }
@@ -35,16 +54,20 @@ impl Log {
         let (store, reader) = (Store::open(path)?, Store::open(path)?);
         let (requests, queue) = mpsc::channel();
         let watchers = Arc::<Watchers>::default();
-        let (own_path, own_watchers) = (path.to_owned(), watchers.clone());
+        let totals = store.totals().map_err(|error| LogError::from_sqlite(path, &error))?;
+        let totals = Arc::new(Mutex::new(totals));
+        let (own_path, own_watchers, own_totals) =
+            (path.to_owned(), watchers.clone(), totals.clone());
         std::thread::Builder::new()
             .name("rea-log".into())
-            .spawn(move || writer::write(store, &own_path, &queue, &own_watchers))
+            .spawn(move || writer::write(store, &own_path, &queue, &own_watchers, &own_totals))
             .map_err(|error| LogError::unavailable(path, error))?;
         Ok(Self(Arc::new(Shared {
             path: path.into(),
             requests,
             reader: Mutex::new(reader),
             watchers,
+            totals,
         })))
     }
 
@@ -60,15 +83,15 @@ impl Log {
             .unwrap_or_else(|_| Err(LogError::unavailable(&self.0.path, "its writer ended")))
     }
 
-    /// A topic's entries after the one numbered `after`, in order, until they hold `enough_items`.
+    /// A topic's entries after the one numbered `after`, in order, until either measure is `enough`.
     pub async fn read(
         &self,
         topic: &str,
         after: u64,
-        enough_items: u64,
+        enough: Amount,
     ) -> Result<Vec<Entry>, LogError> {
         let topic = topic.to_owned();
-        self.query(move |store| store.read(&topic, after, enough_items)).await
+        self.query(move |store| store.read(&topic, after, enough)).await
     }
 
     /// What these topics hold, at one moment.
@@ -101,6 +124,19 @@ impl Log {
         self.query(move |store| store.get(&space, &key)).await
     }
 
+    /// The value of each key.
+    pub async fn get_many(
+        &self,
+        space: &str,
+        keys: &[String],
+    ) -> Result<Vec<Option<Vec<u8>>>, LogError> {
+        if self.total(&[space]).items == 0 {
+            return Ok(vec![None; keys.len()]);
+        }
+        let (space, keys) = (space.to_owned(), keys.to_vec());
+        self.query(move |store| keys.iter().map(|key| store.get(&space, key)).collect()).await
+    }
+
     /// Up to `limit` keys that follow `after`, in byte order, with their values.
     pub async fn list(
         &self,
@@ -112,10 +148,14 @@ impl Log {
         self.query(move |store| store.list(&space, after.as_deref(), limit)).await
     }
 
-    /// How many keys a space holds.
-    pub async fn count(&self, space: &str) -> Result<u64, LogError> {
-        let space = space.to_owned();
-        self.query(move |store| store.count(&space)).await
+    /// What these topics and spaces take together, as of the last commit. It does not touch the disk.
+    pub fn total(&self, names: &[&str]) -> Amount {
+        let totals = self.0.totals.lock().unwrap_or_else(PoisonError::into_inner);
+        let add = |sum: Amount, more: &Amount| Amount {
+            items: sum.items + more.items,
+            bytes: sum.bytes + more.bytes,
+        };
+        names.iter().filter_map(|name| totals.get(*name)).fold(Amount::default(), add)
     }
 
     /// The error for a body or a value that the caller cannot decode.

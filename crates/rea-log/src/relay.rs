@@ -9,15 +9,21 @@ use std::time::Duration;
 use rea_bus::Tracked;
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc, watch};
 
-use crate::{Commit, Log, LogError, Record};
+use crate::{Amount, Commit, Log, LogError, Record};
 
 /// The receiving end of a [relay](Log::relay).
 pub trait Destination: Sync {
     /// What ends the relay.
     type Error: From<LogError>;
 
-    /// How many items may be unhandled at once. One entry may hold more.
-    fn max_items(&self) -> u32;
+    /// How much may be unhandled at once. One entry may hold more.
+    fn max_unhandled(&self) -> Amount;
+
+    /// How many items may be published and not yet acknowledged, if that matters: after a crash,
+    /// only the entries that [`Log::read`] gives for this many can have been handled before.
+    fn max_unacknowledged(&self) -> Option<u64> {
+        None
+    }
 
     /// While more is under way, how long handled entries may wait to be settled together.
     fn linger(&self) -> Duration {
@@ -36,6 +42,8 @@ pub trait Destination: Sync {
 
 struct InFlight<'a> {
     number: u64,
+    /// Those of this entry and of all before it.
+    items_published: u64,
     events: Vec<Tracked>,
     room: SemaphorePermit<'a>,
 }
@@ -43,6 +51,7 @@ struct InFlight<'a> {
 #[derive(Clone, Copy, Default)]
 struct Handled {
     through: u64,
+    items: u64,
     is_all: bool,
 }
 
@@ -57,26 +66,39 @@ impl Log {
         destination: &D,
         stop: impl Future<Output = ()>,
     ) -> Result<(), D::Error> {
-        let max_items = destination.max_items();
+        let most = destination.max_unhandled();
+        let max_items = u32::try_from(most.items).unwrap_or(u32::MAX);
+        // Bytes take up the same room as items, in proportion.
+        let bytes_per_item = (most.bytes / most.items).max(1);
+        let acknowledged = watch::Sender::new(0);
         let room = Semaphore::new(max_items as usize);
         // Bounded by `room`.
         let (published, mut in_flight) = mpsc::unbounded_channel();
         let handled = watch::Sender::new(Handled::default());
 
         let feed = async {
-            let (mut changes, mut last) = (self.watch(&[topic]), 0);
+            let (mut changes, mut last, mut items_published) = (self.watch(&[topic]), 0, 0);
             loop {
-                let entries = self.read(topic, last, max_items.into()).await?;
+                let entries =
+                    self.read(topic, last, Amount { bytes: most.bytes / 4 + 1, ..most }).await?;
                 if entries.is_empty() {
                     Self::changed(&mut changes).await;
                 }
                 for entry in entries {
-                    let items = entry.record.items.max(1).min(max_items.into()) as u32;
-                    let room = room.acquire_many(items).await.expect("it is never closed");
+                    let (items, bytes) =
+                        (entry.record.items.max(1), entry.record.body.len() as u64);
+                    if let Some(most) = destination.max_unacknowledged() {
+                        let is_near = |acknowledged: &u64| items_published - acknowledged < most;
+                        drop(acknowledged.subscribe().wait_for(is_near).await);
+                    }
+                    items_published += items;
+                    let needed = items.max(bytes / bytes_per_item).min(max_items.into()) as u32;
+                    let room = room.acquire_many(needed).await.expect("it is never closed");
                     last = entry.number;
                     let events = destination.publish(entry.record).await?;
                     // The receiver lives as long as this loop.
-                    let _ = published.send(InFlight { number: last, events, room });
+                    let _ =
+                        published.send(InFlight { number: last, items_published, events, room });
                 }
             }
         };
@@ -90,13 +112,17 @@ impl Log {
                 }
                 drop(entry.room);
                 let is_all = room.available_permits() == max_items as usize;
-                handled.send_replace(Handled { through: entry.number, is_all });
+                handled.send_replace(Handled {
+                    through: entry.number,
+                    items: entry.items_published,
+                    is_all,
+                });
             }
         };
         let failed: Result<Infallible, D::Error> = tokio::select! {
             failed = feed => failed,
             error = await_in_order => Err(error.into()),
-            failed = self.keep_acknowledging(topic, handled.subscribe(), destination) => failed,
+            failed = self.keep_acknowledging(topic, handled.subscribe(), &acknowledged, destination) => failed,
             () = stop => {
                 let through = handled.borrow().through;
                 return self.acknowledge(topic, through, destination).await;
@@ -122,6 +148,7 @@ impl Log {
         &self,
         topic: &str,
         mut handled: watch::Receiver<Handled>,
+        acknowledged: &watch::Sender<u64>,
         destination: &D,
     ) -> Result<Infallible, D::Error> {
         loop {
@@ -130,8 +157,9 @@ impl Log {
                 let all_handled = handled.wait_for(|handled| handled.is_all);
                 drop(tokio::time::timeout(destination.linger(), all_handled).await);
             }
-            let through = handled.borrow_and_update().through;
+            let Handled { through, items, .. } = *handled.borrow_and_update();
             self.acknowledge(topic, through, destination).await?;
+            acknowledged.send_replace(items);
         }
     }
 }

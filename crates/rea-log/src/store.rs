@@ -1,11 +1,12 @@
 //! The file's format, and every statement that touches it.
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use rusqlite::{Connection, OptionalExtension, Result, params};
 
 use crate::commit::{Change, Commit};
-use crate::{Backlog, Entry, LogError, Record};
+use crate::{Amount, Backlog, Entry, LogError, Record};
 
 /// Stored as `user_version`. Raise it, with a migration here, when `SCHEMA` changes.
 const FORMAT: u32 = 1;
@@ -21,21 +22,35 @@ const SCHEMA: &str = "
     CREATE INDEX entry_in_order ON entry (topic);
     CREATE INDEX entry_by_origin ON entry (topic, origin);
 
-    CREATE TABLE topic (name TEXT PRIMARY KEY, items INTEGER NOT NULL) STRICT, WITHOUT ROWID;
-    CREATE TRIGGER appended AFTER INSERT ON entry BEGIN
-        INSERT INTO topic VALUES (NEW.topic, NEW.items)
-            ON CONFLICT DO UPDATE SET items = items + NEW.items;
-    END;
-    CREATE TRIGGER acknowledged AFTER DELETE ON entry BEGIN
-        UPDATE topic SET items = items - OLD.items WHERE name = OLD.topic;
-    END;
-
     CREATE TABLE state (
         space TEXT NOT NULL,
         key TEXT NOT NULL,
         value BLOB NOT NULL,
         PRIMARY KEY (space, key)
     ) STRICT, WITHOUT ROWID;
+
+    -- Of each topic and each space. The bytes allow for a row's place in the indexes.
+    CREATE TABLE total (name TEXT PRIMARY KEY, items INTEGER NOT NULL, bytes INTEGER NOT NULL)
+        STRICT, WITHOUT ROWID;
+    CREATE TRIGGER appended AFTER INSERT ON entry BEGIN
+        INSERT INTO total VALUES (NEW.topic, NEW.items, 128 + length(NEW.body))
+            ON CONFLICT DO UPDATE SET items = items + excluded.items, bytes = bytes + excluded.bytes;
+    END;
+    CREATE TRIGGER acknowledged AFTER DELETE ON entry BEGIN
+        UPDATE total SET items = items - OLD.items, bytes = bytes - 128 - length(OLD.body)
+            WHERE name = OLD.topic;
+    END;
+    CREATE TRIGGER added AFTER INSERT ON state BEGIN
+        INSERT INTO total VALUES (NEW.space, 1, 64 + octet_length(NEW.key) + length(NEW.value))
+            ON CONFLICT DO UPDATE SET items = items + 1, bytes = bytes + excluded.bytes;
+    END;
+    CREATE TRIGGER replaced AFTER UPDATE ON state BEGIN
+        UPDATE total SET bytes = bytes + length(NEW.value) - length(OLD.value) WHERE name = NEW.space;
+    END;
+    CREATE TRIGGER removed AFTER DELETE ON state BEGIN
+        UPDATE total SET items = items - 1, bytes = bytes - 64 - octet_length(OLD.key) - length(OLD.value)
+            WHERE name = OLD.space;
+    END;
 ";
 
 pub(crate) struct Store(Connection);
@@ -78,9 +93,24 @@ impl Store {
                     "DELETE FROM entry WHERE topic = ? AND number <= ?",
                     params![topic, through],
                 ),
-                Change::Put { space, key, value } => {
-                    run("INSERT OR REPLACE INTO state VALUES (?, ?, ?)", params![space, key, value])
-                }
+                Change::Put { space, key, value } => run(
+                    "INSERT INTO state VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET value = excluded.value",
+                    params![space, key, value],
+                ),
+                Change::Copy { from, to } => run(
+                    "INSERT INTO entry (topic, origin, items, body)
+                     SELECT ?2, origin, items, body FROM entry WHERE topic = ?1 ORDER BY number",
+                    params![from, to],
+                )
+                .and_then(|_| {
+                    run(
+                        "INSERT INTO state SELECT ?2, key, value FROM state WHERE space = ?1
+                         ON CONFLICT DO UPDATE SET value = excluded.value",
+                        params![from, to],
+                    )
+                }),
+                Change::Clear { name } => run("DELETE FROM entry WHERE topic = ?", params![name])
+                    .and_then(|_| run("DELETE FROM state WHERE space = ?", params![name])),
                 Change::Remove { space, key } => {
                     run("DELETE FROM state WHERE space = ? AND key = ?", params![space, key])
                 }
@@ -89,18 +119,20 @@ impl Store {
         transaction.commit()
     }
 
-    pub(crate) fn read(&self, topic: &str, after: u64, enough_items: u64) -> Result<Vec<Entry>> {
+    pub(crate) fn read(&self, topic: &str, after: u64, enough: Amount) -> Result<Vec<Entry>> {
         let mut statement = self.0.prepare_cached(
             "SELECT number, origin, items, body FROM entry INDEXED BY entry_in_order
              WHERE topic = ? AND number > ? ORDER BY number",
         )?;
         let mut rows = statement.query(params![topic, after])?;
-        let (mut entries, mut items) = (Vec::new(), 0);
-        while items < enough_items
+        let (mut entries, mut items, mut bytes) = (Vec::new(), 0, 0);
+        while items < enough.items
+            && bytes < enough.bytes
             && let Some(row) = rows.next()?
         {
             let record = Record { origin: row.get(1)?, items: row.get(2)?, body: row.get(3)? };
             items += record.items.max(1);
+            bytes += record.body.len() as u64;
             entries.push(Entry { number: row.get(0)?, record });
         }
         Ok(entries)
@@ -110,13 +142,13 @@ impl Store {
     pub(crate) fn backlog(&self, topics: &[String]) -> Result<Backlog> {
         let transaction = self.0.unchecked_transaction()?;
         let mut statement = transaction.prepare_cached(
-            "SELECT items, (SELECT min(origin) FROM entry WHERE topic = name) FROM topic WHERE name = ?",
+            "SELECT items, bytes, (SELECT min(origin) FROM entry WHERE topic = name) FROM total WHERE name = ?",
         )?;
         let mut backlog = Backlog::default();
         for topic in topics {
-            let found =
-                statement.query_row([topic], |row| Ok((row.get(0)?, row.get(1)?))).optional()?;
-            let (items, oldest): (u64, Option<u64>) = found.unwrap_or_default();
+            let found = statement.query_row([topic], |row| row.try_into()).optional()?;
+            let (items, bytes, oldest): (u64, u64, Option<u64>) = found.unwrap_or_default();
+            backlog.bytes += bytes;
             backlog.items += items;
             backlog.oldest_origin = backlog.oldest_origin.into_iter().chain(oldest).min();
         }
@@ -124,7 +156,7 @@ impl Store {
     }
 
     pub(crate) fn newest_origin(&self) -> Result<Option<u64>> {
-        let sql = "SELECT max((SELECT max(origin) FROM entry WHERE topic = name)) FROM topic";
+        let sql = "SELECT max((SELECT max(origin) FROM entry WHERE topic = name)) FROM total";
         self.0.query_row(sql, [], |row| row.get(0))
     }
 
@@ -149,8 +181,21 @@ impl Store {
             .collect()
     }
 
-    pub(crate) fn count(&self, space: &str) -> Result<u64> {
-        let mut statement = self.0.prepare_cached("SELECT count(*) FROM state WHERE space = ?")?;
-        statement.query_row([space], |row| row.get(0))
+    pub(crate) fn total(&self, name: &str) -> Result<Amount> {
+        let mut statement =
+            self.0.prepare_cached("SELECT items, bytes FROM total WHERE name = ?")?;
+        let found = statement
+            .query_row([name], |row| Ok(Amount { items: row.get(0)?, bytes: row.get(1)? }));
+        Ok(found.optional()?.unwrap_or_default())
+    }
+
+    pub(crate) fn totals(&self) -> Result<HashMap<String, Amount>> {
+        let mut statement =
+            self.0.prepare("SELECT name, items, bytes FROM total WHERE bytes > 0")?;
+        statement
+            .query_map([], |row| {
+                Ok((row.get(0)?, Amount { items: row.get(1)?, bytes: row.get(2)? }))
+            })?
+            .collect()
     }
 }

@@ -1,13 +1,13 @@
 //! The one thread that writes. All commits that wait share a transaction, and so one disk flush.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::{Mutex, PoisonError, mpsc};
 
 use tokio::sync::{oneshot, watch};
 
 use crate::store::Store;
-use crate::{Commit, LogError};
+use crate::{Amount, Commit, LogError};
 
 pub(crate) type Request = (Commit, oneshot::Sender<Result<(), LogError>>);
 
@@ -36,19 +36,33 @@ impl Watchers {
     }
 }
 
+/// By topic or space, unless that is empty.
+pub(crate) type Totals = Mutex<HashMap<String, Amount>>;
+
 /// Returns when the log has been dropped.
 pub(crate) fn write(
     mut store: Store,
     path: &Path,
     requests: &mpsc::Receiver<Request>,
     watchers: &Watchers,
+    totals: &Totals,
 ) {
     while let Ok(first) = requests.recv() {
         let group: Vec<_> = std::iter::once(first).chain(requests.try_iter()).collect();
         let outcome = store.apply(group.iter().map(|(commit, _)| commit));
         let outcome = outcome.map_err(|error| LogError::from_sqlite(path, &error));
-        for (commit, reply) in group {
-            watchers.notify(commit.topics());
+        let names = BTreeSet::from_iter(group.iter().flat_map(|(commit, _)| commit.names()));
+        for &name in &names {
+            // One that cannot be read keeps its last total.
+            let Ok(total) = store.total(name) else { continue };
+            let mut totals = totals.lock().unwrap_or_else(PoisonError::into_inner);
+            match total.bytes {
+                0 => totals.remove(name),
+                _ => totals.insert(name.into(), total),
+            };
+        }
+        watchers.notify(names.into_iter());
+        for (_, reply) in group {
             // The caller may have stopped waiting.
             let _ = reply.send(outcome.clone());
         }

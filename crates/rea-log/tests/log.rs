@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rea_bus::{Bus, Failure, Tracked};
-use rea_log::{Backlog, Commit, Destination, Log, LogError, Record};
+use rea_log::{Amount, Backlog, Commit, Destination, Log, LogError, Record};
 use tokio::sync::{Semaphore, mpsc};
 
 async fn append(log: &Log, topic: &str, numbers: impl IntoIterator<Item = u8>) {
@@ -15,7 +15,12 @@ async fn append(log: &Log, topic: &str, numbers: impl IntoIterator<Item = u8>) {
 }
 
 async fn bodies(log: &Log, topic: &str) -> Vec<u8> {
-    log.read(topic, 0, 1_000).await.unwrap().iter().map(|entry| entry.record.body[0]).collect()
+    log.read(topic, 0, Amount::items(1_000))
+        .await
+        .unwrap()
+        .iter()
+        .map(|entry| entry.record.body[0])
+        .collect()
 }
 
 struct OntoBus {
@@ -26,8 +31,8 @@ struct OntoBus {
 impl Destination for OntoBus {
     type Error = Box<dyn std::error::Error + Send + Sync>;
 
-    fn max_items(&self) -> u32 {
-        8
+    fn max_unhandled(&self) -> Amount {
+        Amount::items(8)
     }
 
     async fn publish(&self, record: Record) -> Result<Vec<Tracked>, Self::Error> {
@@ -54,7 +59,7 @@ async fn entries_and_state_survive_reopening() {
     append(&log, "a", [5, 3, 9]).await;
     append(&log, "b", [4]).await;
     let mut commit = Commit::default();
-    commit.acknowledge("a", log.read("a", 0, 1).await.unwrap()[0].number);
+    commit.acknowledge("a", log.read("a", 0, Amount::items(1)).await.unwrap()[0].number);
     for key in ["y", "", "x", "gone"] {
         commit.put("space", key, key.into());
     }
@@ -66,11 +71,11 @@ async fn entries_and_state_survive_reopening() {
     assert_eq!((bodies(&log, "a").await, bodies(&log, "b").await), (vec![3, 9], vec![4]));
     assert_eq!(
         log.backlog(&["a", "b", "none"]).await.unwrap(),
-        Backlog { items: 6, oldest_origin: Some(3) }
+        Backlog { items: 6, bytes: 3 * 129, oldest_origin: Some(3) }
     );
     assert_eq!(log.newest_origin().await.unwrap(), Some(9));
     assert_eq!(
-        (log.get("space", "x").await.unwrap(), log.count("space").await.unwrap()),
+        (log.get("space", "x").await.unwrap(), log.total(&["space"]).items),
         (Some(b"x".into()), 3)
     );
     assert_eq!(log.list("space", None, 1).await.unwrap(), [(String::new(), vec![])]);
@@ -144,4 +149,28 @@ fn a_newer_or_damaged_file_is_refused_and_left_alone() {
     std::fs::write(&damaged, [7; 4_096]).unwrap();
     assert!(matches!(Log::open(&damaged), Err(LogError::Damaged { .. })));
     assert_eq!(std::fs::read(&damaged).unwrap(), [7; 4_096]);
+}
+
+#[tokio::test]
+async fn totals_follow_every_kind_of_change() {
+    let folder = tempfile::tempdir().unwrap();
+    let log = Log::open(&folder.path().join("log.db")).unwrap();
+    append(&log, "a", [1, 2]).await;
+    let mut commit = Commit::default();
+    commit.put("space", "é", vec![0; 100]);
+    commit.put("space", "é", vec![0; 10]);
+    commit.copy("space", "twin");
+    commit.copy("a", "b");
+    log.commit(commit).await.unwrap();
+    assert_eq!(log.total(&["space"]), Amount { items: 1, bytes: 64 + 2 + 10 });
+    assert_eq!(log.total(&["twin", "b"]), log.total(&["space", "a"]));
+    assert_eq!(log.read("b", 0, Amount { items: 9, bytes: 1 }).await.unwrap()[0].record.body, [1]);
+
+    let mut commit = Commit::default();
+    ["a", "space"].into_iter().for_each(|name| commit.clear(name));
+    log.commit(commit).await.unwrap();
+    assert_eq!(
+        (log.total(&["a", "space"]), bodies(&log, "b").await),
+        (Amount::default(), vec![1, 2])
+    );
 }

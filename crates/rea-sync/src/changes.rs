@@ -3,12 +3,13 @@
 use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
+use rea_bus::Bus;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use crate::config::{Config, Location, SourceConfig};
+use crate::config::{Config, IndexConfig, Location, SourceConfig};
 use crate::error::{Error, Result, suggest};
-use crate::plan::{Plan, Unlogged};
+use crate::plan::{Outline, Unlogged};
 use crate::source::{self, Change, Feed};
 use crate::value::Value;
 
@@ -27,7 +28,7 @@ pub struct Changes {
 }
 
 /// One change to one table.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RowChange {
     /// The database's name.
@@ -48,7 +49,7 @@ pub struct RowChange {
 }
 
 /// A column's two values.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Clone, Serialize)]
 pub struct Difference {
     /// The old one.
     pub before: Box<RawValue>,
@@ -81,6 +82,18 @@ impl Changes {
             match self.read().await {
                 Err(Error::Transient(cause)) => self.reconnect(cause).await?,
                 outcome => return outcome,
+            }
+        }
+    }
+
+    /// Publishes each change on `bus` as a [`RowChange`], with the topic `change.<source>.<table>`.
+    /// In that, any character of the table's name that is no letter or digit is `_`.
+    ///
+    /// It ends only on an error. A slow subscriber holds up these changes, and no index.
+    pub async fn publish_on(mut self, bus: Bus) -> Result<std::convert::Infallible> {
+        loop {
+            for change in self.next().await? {
+                bus.publish(&source::topic(&self.source.name, &change.table), change).await?;
             }
         }
     }
@@ -180,9 +193,9 @@ impl Changes {
 
 async fn tail(config: &Config, source: &SourceConfig) -> Result<Box<dyn Feed>> {
     let connection = source::connect(source, &config.name).await?;
-    let plans =
-        config.indexes_of(source).map(|index| Plan::new(&index.definition, connection.catalog()));
-    let watched = Plan::watched(&plans.collect::<Result<Vec<_>, _>>()?);
+    let outline = |index: &IndexConfig| Outline::new(&index.definition, index, &*connection);
+    let watched =
+        Outline::watched(&config.indexes_of(source).map(outline).collect::<Result<Vec<_>, _>>()?);
     connection.require_watched(&watched)?;
     connection.tail(&watched).await
 }

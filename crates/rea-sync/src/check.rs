@@ -4,17 +4,24 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::value::RawValue;
+use tokio::sync::Semaphore;
 
-use crate::config::{Config, IndexConfig};
+use crate::access;
+use crate::config::{Config, IndexConfig, NO_SOURCE};
 use crate::error::{Error, Result};
-use crate::plan::Plan;
+use crate::index::Equipment;
+use crate::plan::Outline;
 use crate::reconcile::Condition;
 use crate::sink::{Document, Field, shelf};
 use crate::source::{self, IndexAccess, Source};
-use crate::value::id_of;
+use crate::supply::Functions;
+use crate::tenant::Tenant;
 
 /// How many rows are tried in search of one that passes the index's `where`.
 const SAMPLE_ROWS: usize = 1_000;
+
+/// Each may have taken an owner its whole timeout.
+const MAX_FAILURES: usize = 3;
 
 /// What [`check`] found.
 #[derive(Debug, Default, Serialize)]
@@ -43,6 +50,8 @@ pub struct IndexCheck {
     pub name: String,
     /// One of its documents, unless none of the first rows gives one.
     pub sample: Option<Document>,
+    /// Whether its documents are pushed or pulled.
+    pub is_supplied: bool,
 }
 
 /// Connects to each source and sink, checks each definition and the setup, and builds a sample document.
@@ -60,6 +69,10 @@ pub async fn check(config: &Config) -> CheckReport {
             let outcome = report.check_index(config, &*connection, index).await;
             report.note(outcome);
         }
+    }
+    for index in config.indexes.iter().filter(|index| index.source() == NO_SOURCE) {
+        let outcome = report.check_index(config, &*source::nowhere(), index).await;
+        report.note(outcome);
     }
     report
 }
@@ -82,17 +95,31 @@ impl CheckReport {
         source: &dyn Source,
         index: &IndexConfig,
     ) -> Result<()> {
-        let plan = Arc::new(Plan::new(&index.definition, source.catalog())?);
-        self.note(Condition::of(index, &plan));
-        for obstacle in source.obstacles(&Plan::watched([&*plan])) {
+        let outline = Outline::new(&index.definition, index, source)?;
+        self.note(Condition::of(index, outline.fields()));
+        for obstacle in source.obstacles(&Outline::watched([&outline])) {
             self.note::<()>(Err(obstacle));
         }
-        let of_sink = self.note(check_sink(config, index, &Field::all_of(&plan.root)).await);
-        let access = source.open_index(plan).await?;
-        let mut advice = [access.advice.clone(), of_sink.unwrap_or_default()].concat();
-        let sample = sample(&access, &mut advice).await?;
+        let mut advice =
+            self.note(check_sink(config, index, &outline.fields()).await).unwrap_or_default();
+        let equipment = Equipment::new(config, index, Tenant::new(None), &Functions::default())?;
+        let (access, _) =
+            access::open(&outline, source, &equipment, &Arc::new(Semaphore::new(1))).await?;
+        advice.extend(access.advice.clone());
+        let sample = match (&outline, &equipment.puller) {
+            (Outline::Watch(_), None) => None,
+            (Outline::Watch(_), Some(puller)) if !puller.lists() => {
+                advice.push(
+                    "without `ids_url` it has no full load, and cannot find what it has missed"
+                        .into(),
+                );
+                puller.try_out().await.map(|()| None)?
+            }
+            _ => sample(&access, &mut advice).await?,
+        };
         self.advice.extend(advice.iter().map(|advice| format!("index `{}`: {advice}", index.name)));
-        self.indexes.push(IndexCheck { name: index.name.clone(), sample });
+        let is_supplied = matches!(outline, Outline::Watch(_));
+        self.indexes.push(IndexCheck { name: index.name.clone(), sample, is_supplied });
         Ok(())
     }
 }
@@ -103,14 +130,18 @@ async fn check_sink(config: &Config, index: &IndexConfig, fields: &[Field]) -> R
 }
 
 async fn sample(access: &IndexAccess, advice: &mut Vec<String>) -> Result<Option<Document>> {
-    let mut has_failed = false;
-    for row in access.resolver.keys(None, SAMPLE_ROWS).await? {
-        let id = id_of(&row.values);
+    let mut failures = 0;
+    for id in access.resolver.ids(None, SAMPLE_ROWS).await?.ids.into_iter().take(SAMPLE_ROWS) {
         let mut built = access.builder.build(std::slice::from_ref(&id)).await?;
-        if let Some(failed) =
-            built.failed.pop().filter(|_| !std::mem::replace(&mut has_failed, true))
-        {
-            advice.push(format!("document {id:?} would be parked: {}", failed.reason));
+        if let Some(failed) = built.failed.pop() {
+            advice.extend(
+                (failures == 0)
+                    .then(|| format!("document {id:?} would be parked: {}", failed.reason)),
+            );
+            failures += 1;
+        }
+        if failures == MAX_FAILURES {
+            break;
         }
         if let Some(doc) =
             built.writes.pop().and_then(|write| RawValue::from_string(write.json?).ok())

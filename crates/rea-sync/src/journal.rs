@@ -6,17 +6,18 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use rea_log::{Commit, Log, Record};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 
-/// Covers every stored type (`Task`, `Value`, `Position`, `Roster`, `Followed`, lists of ids), all in
+/// Covers every stored type (`Task`, `Value`, `Position`, `Roster`, `Followed`, `Work`), all in
 /// postcard's encoding. Raise it, with a migration here, when one of them changes.
 const FORMAT: u32 = 1;
 
 /// A relay takes a record only once it has room for all of it.
 pub(crate) const IDS_PER_RECORD: usize = 1_024;
+const BYTES_PER_RECORD: usize = 256 << 10;
 
 /// By source: its `Position`.
 pub(crate) const POSITIONS: &str = "positions";
@@ -26,6 +27,8 @@ pub(crate) const ROSTERS: &str = "rosters";
 pub(crate) const VERIFICATIONS: &str = "verifications";
 /// By generation: what it was last built from.
 pub(crate) const FOLLOWED: &str = "followed";
+/// By generation: why it may be wrong, though it has no source to be mended from.
+pub(crate) const ALERTS: &str = "alerts";
 
 /// No index's name has a dot.
 pub(crate) fn generation_key(index: &str, number: u32) -> String {
@@ -50,6 +53,18 @@ pub(crate) struct Topics {
     pub bulk_ids: String,
     /// A space: the reason for each parked id.
     pub parked: String,
+    /// A space: the parked documents themselves, if they were pushed.
+    pub held: String,
+    /// A space: the ids that a copy or a client's load must spare.
+    pub marked: String,
+}
+
+/// An entry of a topic of ids.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Work<'a> {
+    Ids(#[serde(borrow)] Vec<&'a str>),
+    /// Each id with its JSON, unless it is deleted.
+    Documents(#[serde(borrow)] Vec<(&'a str, Option<&'a str>)>),
 }
 
 /// Tasks wait in `pending`. Those that have begun are the one entry of `current`.
@@ -77,6 +92,8 @@ impl Topics {
             live_ids: format!("{key}.ids.live"),
             bulk_ids: format!("{key}.ids.bulk"),
             parked: format!("{key}.parked"),
+            held: format!("{key}.held"),
+            marked: format!("{key}.marked"),
         }
     }
 
@@ -93,6 +110,10 @@ impl Topics {
         [&self.loads.both()[..], &[&self.bulk_ids]].concat()
     }
 
+    pub fn spaces(&self) -> [&str; 3] {
+        [&self.parked, &self.held, &self.marked]
+    }
+
     pub fn all(&self) -> Vec<&str> {
         [self.tasks(), vec![&self.live_ids, &self.bulk_ids]].concat()
     }
@@ -104,7 +125,33 @@ pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
 
 pub(crate) fn append_ids(commit: &mut Commit, topic: &str, origin: u64, ids: &[String]) {
     for ids in ids.chunks(IDS_PER_RECORD) {
-        commit.append(topic, Record { origin, items: ids.len() as u64, body: encode(&ids) });
+        let body = encode(&Work::Ids(ids.iter().map(String::as_str).collect()));
+        commit.append(topic, Record { origin, items: ids.len() as u64, body });
+    }
+}
+
+pub(crate) fn append_documents(
+    commit: &mut Commit,
+    topic: &str,
+    origin: u64,
+    mut documents: &[(&str, Option<&str>)],
+) {
+    while !documents.is_empty() {
+        let mut bytes = 0;
+        let fitting = documents.iter().take(IDS_PER_RECORD).take_while(|(id, json)| {
+            let has_room = bytes < BYTES_PER_RECORD;
+            bytes += id.len() + json.map_or(0, str::len);
+            has_room
+        });
+        let these = documents.split_off(..fitting.count()).expect("they were counted");
+        commit.append(
+            topic,
+            Record {
+                origin,
+                items: these.len() as u64,
+                body: encode(&Work::Documents(these.into())),
+            },
+        );
     }
 }
 
@@ -174,25 +221,11 @@ impl Journal {
             .await?)
     }
 
-    /// Removes every key of a space, in commits of bounded size.
-    pub async fn clear_space(&self, space: &str) -> Result<()> {
-        const KEYS_PER_COMMIT: u32 = 4_096;
-        let mut after = None;
-        loop {
-            let mut page = self.log.list(space, after.as_deref(), KEYS_PER_COMMIT).await?;
-            let mut commit = Commit::default();
-            page.iter().for_each(|(key, _)| commit.remove(space, key));
-            let Some((last, _)) = page.pop() else { return Ok(()) };
-            self.log.commit(commit).await?;
-            after = Some(last);
-        }
-    }
-
     pub async fn get<T: DeserializeOwned>(&self, space: &str, key: &str) -> Result<Option<T>> {
         self.log.get(space, key).await?.map(|bytes| self.decode(&bytes)).transpose()
     }
 
-    pub fn decode<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T> {
+    pub fn decode<'a, T: Deserialize<'a>>(&self, bytes: &'a [u8]) -> Result<T> {
         Ok(postcard::from_bytes(bytes).map_err(|error| self.log.damaged(error))?)
     }
 }

@@ -15,6 +15,7 @@
 //! # Ok(()) }
 //! ```
 
+mod access;
 mod build;
 mod changes;
 mod check;
@@ -31,20 +32,26 @@ mod service;
 mod setup;
 pub mod sink;
 mod source;
+mod supply;
+mod tenant;
 mod tls;
 mod value;
+mod web;
 
 pub use changes::{Changes, Difference, RowChange};
 pub use check::{CheckReport, IndexCheck, Problem, check};
-pub use config::{Config, ConfigError, starter};
+pub use config::{Config, ConfigError, TenantConfig, Token, starter};
 pub use data_dir::DataDir;
 pub use error::Error;
-pub use index::{Findings, Progress, RebuildEnd, RebuildOptions, Verification, VerifyOptions};
+pub use index::{
+    Findings, Progress, PushError, RebuildEnd, RebuildOptions, Room, Verification, VerifyOptions,
+};
 pub use service::{
     IndexState, IndexStatus, OtherGeneration, Parked, ParkedDocuments, RebuildState, RebuildStatus,
     Service, StartOptions, Switch,
 };
 pub use setup::Script;
+pub use supply::{Action, FunctionError, Functions, Record, Wanted, parse_ids, read_records};
 
 /// This crate's locks guard no invariant that a panic of their holder could break half-way.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

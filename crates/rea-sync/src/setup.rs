@@ -8,7 +8,7 @@ use crate::data_dir::log_file;
 use crate::error::Result;
 use crate::index::Roster;
 use crate::journal::{Journal, ROSTERS};
-use crate::plan::Plan;
+use crate::plan::Outline;
 use crate::source::{self, Source};
 
 /// Statements for one database. It displays as SQL that the database's own shell accepts.
@@ -24,24 +24,26 @@ impl Script {
         let mut scripts = Vec::new();
         for source in config.used_sources() {
             let connection = source::connect(source, &config.name).await?;
-            let mut plans = Vec::new();
+            let mut outlines = Vec::new();
             for index in config.indexes_of(source) {
-                let plan = Arc::new(Plan::new(&index.definition, connection.catalog())?);
-                connection.open_index(plan.clone()).await?;
-                plans.push(plan);
+                let outline = Outline::new(&index.definition, index, &*connection)?;
+                match &outline {
+                    Outline::Tables(plan) => drop(connection.open_index(plan.clone()).await?),
+                    Outline::Watch(watch) => drop(connection.open_watch(watch.clone()).await?),
+                }
+                outlines.push(outline);
             }
             // A generation from before an edit goes on, if the schema lets it.
-            for index in config.index_names() {
+            for index in &config.indexes {
                 let log = log_file(&config.data_dir);
-                let roster = Journal::peek::<Roster>(&log, ROSTERS, index).await?;
-                for member in roster.iter().flat_map(Roster::members) {
-                    let plan = Plan::new(&member.definition, connection.catalog()).ok();
-                    plans.extend(
-                        plan.filter(|_| member.definition.source == source.name).map(Arc::new),
-                    );
-                }
+                let roster = Journal::peek::<Roster>(&log, ROSTERS, &index.name).await?;
+                let earlier = roster.iter().flat_map(Roster::members).map(|it| &it.definition);
+                let own = earlier.filter(|definition| definition.source(index) == source.name);
+                outlines.extend(
+                    own.flat_map(|definition| Outline::new(definition, index, &*connection)),
+                );
             }
-            let watched = Plan::watched(plans.iter().map(|plan| &**plan));
+            let watched = Outline::watched(&outlines);
             let statements = connection.setup_script(&watched, keep_journal_mode)?;
             scripts.push(Self { source: source.clone(), connection, statements });
         }

@@ -2,12 +2,12 @@
 
 use std::fmt::Write;
 
-use rea_sync::{CheckReport, Config, ConfigError, Problem};
+use rea_sync::{CheckReport, Config, Error, Problem};
 
 use crate::arguments::Format;
 use crate::output::{Exit, Outcome, json_line, print};
 
-pub async fn check(config: Result<Config, ConfigError>, format: Format) -> Outcome {
+pub async fn check(config: Result<Config, Error>, format: Format) -> Outcome {
     let report = match config {
         Ok(config) => rea_sync::check(&config).await,
         Err(error) => {
@@ -37,6 +37,9 @@ fn describe(report: &CheckReport) -> String {
                 "Index `{}`, document {:?}:\n{}\n",
                 index.name, sample.id, sample.doc
             ),
+            None if index.is_supplied => {
+                writeln!(text, "Index `{}`: its owner supplies the documents.\n", index.name)
+            }
             None => {
                 writeln!(text, "Index `{}`: none of its first rows gives a document.\n", index.name)
             }

@@ -5,6 +5,8 @@ mod check;
 mod dead;
 mod demo;
 mod init;
+mod pause;
+mod push;
 mod read;
 mod rebuild;
 mod run;
@@ -12,16 +14,16 @@ mod setup;
 mod status;
 mod verify;
 
-use rea_sync::{Config, Script, StartOptions};
+use rea_sync::{Script, StartOptions};
 
 use crate::arguments::{Arguments, Command, Format};
 use crate::output::Outcome;
 
-pub async fn run(Arguments { config: path, command }: Arguments) -> Outcome {
-    let config = || Config::load(&path);
+pub async fn run(Arguments { file, command }: Arguments) -> Outcome {
+    let config = || file.load();
     match command {
         Command::Demo => demo::demo().await,
-        Command::Init { url, table, force } => init::init(&path, &url, &table, force).await,
+        Command::Init { url, table, force } => init::init(&file.config, &url, &table, force).await,
         Command::Changes { source } => changes::changes(&config()?, &source).await,
         Command::Check(format) => check::check(config(), format).await,
         Command::Setup { consent, keep_journal_mode } => {
@@ -40,11 +42,15 @@ pub async fn run(Arguments { config: path, command }: Arguments) -> Outcome {
         Command::Run { once: true, force, json } => {
             run::once(&config()?, StartOptions { force }, Format { json }).await
         }
-        Command::Run { force, .. } => run::run(&config()?, StartOptions { force }).await,
+        Command::Run { force, .. } => run::run(file, StartOptions { force }).await,
         Command::Wait { indexes, timeout, format } => {
             status::wait(&config()?, indexes, timeout, format).await
         }
         Command::Status(format) => status::status(&config()?, format).await,
+        Command::Push(push) => push::push(&config()?, push).await,
+        Command::Load(load) => push::load(&config()?, load).await,
+        Command::Pause(indexes) => pause::set(&config()?, "pause", indexes).await,
+        Command::Resume(indexes) => pause::set(&config()?, "resume", indexes).await,
         Command::Rebuild(rebuild) => rebuild::rebuild(&config()?, rebuild).await,
         Command::Rollback { index, force, format } => {
             rebuild::rollback(&config()?, &index, force, format).await

@@ -8,7 +8,7 @@ use crate::arguments::{Format, Rebuild};
 use crate::http::{RebuildRequest, RollbackRequest, SwitchBody};
 use crate::output::{Exit, Failure, Outcome, failed, json_line, print, printable};
 
-async fn ask(
+pub(super) async fn ask(
     config: &Config,
     index: &str,
     job: &str,
@@ -41,7 +41,7 @@ pub async fn rollback(config: &Config, index: &str, force: bool, format: Format)
     report(&ask(config, index, "rollback", RollbackRequest { force }).await?, format)
 }
 
-fn report(body: &SwitchBody, format: Format) -> Outcome {
+pub(super) fn report(body: &SwitchBody, format: Format) -> Outcome {
     let SwitchBody { end, index } = body;
     let name = &index.name;
     if format.json {

@@ -1,18 +1,20 @@
 //! `rea run`.
 
+use std::cell::Cell;
 use std::io::IsTerminal;
 use std::sync::Arc;
 
 use rea_sync::{Config, DataDir, Service, StartOptions};
 
 use super::status::report_wait;
-use crate::arguments::Format;
+use crate::arguments::{ConfigFile, Format};
 use crate::client::Client;
 use crate::http::{self, Server, WaitBody};
 use crate::output::{Exit, Outcome, failed};
 use crate::progress;
 
-pub async fn run(config: &Config, options: StartOptions) -> Outcome {
+pub async fn run(file: ConfigFile, options: StartOptions) -> Outcome {
+    let config = &file.load()?;
     let mut stop = std::pin::pin!(stop_signal()?);
     let (service, server) = tokio::select! {
         started = start(config, options) => started?,
@@ -23,7 +25,7 @@ pub async fn run(config: &Config, options: StartOptions) -> Outcome {
         eprintln!("Search at {}", server.page_with_token());
     }
     tracing::info!("listening on http://{}; the token is in the data_dir", server.address);
-    serve(&service, server, stop).await
+    serve(&service, server, file, stop).await
 }
 
 pub async fn once(config: &Config, options: StartOptions, format: Format) -> Outcome {
@@ -71,7 +73,7 @@ pub(super) async fn through_a_service<T>(
     let (service, server) = start_in(data_dir, config, StartOptions::default()).await?;
     let done = tokio::select! {
         done = watched => done,
-        Err(failure) = server.serve(service.clone()) => Err(failure),
+        Err(failure) = server.serve(service.clone(), None) => Err(failure),
     };
     service.stop().await;
     done
@@ -89,17 +91,18 @@ async fn start_in(
     config: &Config,
     options: StartOptions,
 ) -> Outcome<(Arc<Service>, Server)> {
-    let server = Server::bind(config, http::ensure_token(config)?).await?;
+    let server = Server::bind(config).await?;
     Ok((Arc::new(Service::start(config, data_dir, options).await?), server))
 }
 
 pub(super) async fn serve(
     service: &Arc<Service>,
     server: Server,
+    file: ConfigFile,
     stop: impl Future<Output = ()>,
 ) -> Outcome {
     let served = tokio::select! {
-        served = server.serve(service.clone()) => served,
+        served = server.serve(service.clone(), Some(file)) => served,
         never = show_progress(service) => match never {},
         () = stop => Ok(()),
     };
@@ -107,8 +110,17 @@ pub(super) async fn serve(
     served.map(|()| Exit::Fine)
 }
 
+/// Only indexes that have work, or had some at the last look, are asked how they are doing.
 async fn show_progress(service: &Service) -> std::convert::Infallible {
-    progress::watch(|| async { service.status(&[]).await.unwrap_or_default() }).await
+    let were_busy = &Cell::new(Vec::new());
+    let status = || async {
+        let busy = service.busy();
+        match &[were_busy.replace(busy.clone()), busy].concat()[..] {
+            [] => Vec::new(),
+            indexes => service.status(indexes).await.unwrap_or_default(),
+        }
+    };
+    progress::watch(status).await
 }
 
 /// Ends at Ctrl-C or SIGTERM. Both are caught from this call on.

@@ -14,7 +14,12 @@ use crate::progress::{self, outlook, roughly};
 pub async fn status(config: &Config, format: Format) -> Outcome {
     let body = Client::new(config)?.status().await?;
     print(if format.json { json_line(&body) } else { describe(&body.indexes) })?;
-    Ok(by_parked(&body.indexes))
+    match body.config_error {
+        Some(problem) => {
+            Err(Failure::Said(Exit::Usage, format!("the last edit is not in force: {problem}")))
+        }
+        None => Ok(by_flaws(&body.indexes)),
+    }
 }
 
 pub async fn wait(
@@ -38,7 +43,7 @@ pub(super) fn report_wait(waited: &WaitBody, format: Format) -> Outcome {
         Ok(()) | Err(Failure::ReaderLeft) => {}
         Err(failure) => return Err(failure),
     }
-    require_caught_up(waited).map(|()| by_parked(&waited.indexes))
+    require_caught_up(waited).map(|()| by_flaws(&waited.indexes))
 }
 
 pub(super) fn require_caught_up(waited: &WaitBody) -> Outcome<()> {
@@ -56,12 +61,17 @@ pub(super) fn require_caught_up(waited: &WaitBody) -> Outcome<()> {
 
 /// What needs a person. A rebuild's comes first, since it may be the way out of the other.
 fn obstacle(index: &IndexStatus) -> Option<(Exit, &str)> {
+    if index.state == IndexState::Paused {
+        return Some((Exit::Failed, "it is paused; see `rea resume`"));
+    }
     let of_rebuild = index.rebuild.as_ref().and_then(|rebuild| {
         let exit = match rebuild.state {
             RebuildState::Misconfigured => Exit::Usage,
             RebuildState::Blocked => Exit::Failed,
             RebuildState::Held => Exit::Flawed,
-            RebuildState::Filling | RebuildState::Retrying => return None,
+            RebuildState::Filling | RebuildState::Receiving | RebuildState::Retrying => {
+                return None;
+            }
         };
         Some((exit, rebuild.problem.as_deref()?))
     });
@@ -72,12 +82,21 @@ fn obstacle(index: &IndexStatus) -> Option<(Exit, &str)> {
     })
 }
 
-fn by_parked(indexes: &[IndexStatus]) -> Exit {
-    if indexes.iter().any(|index| index.parked > 0) { Exit::Flawed } else { Exit::Fine }
+fn by_flaws(indexes: &[IndexStatus]) -> Exit {
+    if indexes.iter().any(|index| index.parked > 0 || index.alert.is_some()) {
+        Exit::Flawed
+    } else {
+        Exit::Fine
+    }
 }
 
 fn describe_rebuild(rebuild: &RebuildStatus) -> String {
     let RebuildStatus { generation, is_rollback, progress, rate_limit, problem, .. } = rebuild;
+    if rebuild.state == RebuildState::Receiving {
+        return format!(
+            "load {generation} is open, until `rea load finish` or `rea rebuild --cancel`"
+        );
+    }
     let limit = rate_limit.map(|rate| format!(" (at most {rate} a second)")).unwrap_or_default();
     let doing = if *is_rollback { "rolling back to" } else { "rebuilding as" };
     let how = problem.as_deref().map_or_else(|| outlook(progress), printable);
@@ -108,6 +127,7 @@ fn describe_upkeep(index: &IndexStatus) -> impl Iterator<Item = String> {
         last.generation == index.generation && last.differences() > 0 && !last.repaired
     });
     let lines = [
+        index.alert.as_ref().map(|alert| format!("alert: {}", printable(alert))),
         differs,
         index.rebuild.as_ref().map(describe_rebuild),
         index.other.as_ref().map(describe_other),
@@ -119,7 +139,7 @@ fn describe_upkeep(index: &IndexStatus) -> impl Iterator<Item = String> {
     lines.into_iter().flatten().map(|line| format!("{}: {line}\n", index.name))
 }
 
-fn describe(indexes: &[IndexStatus]) -> String {
+pub(super) fn describe(indexes: &[IndexStatus]) -> String {
     let width = indexes.iter().map(|index| index.name.len()).fold("INDEX".len(), usize::max);
     let mut text = format!(
         "{:width$}  {:13}  {:>10}  {:>10}  {:>9}  {:>6}\n",

@@ -2,16 +2,16 @@
 //!
 //! A caller that hangs up ends its verification, but not its rebuild.
 
-use axum::Json;
 use axum::body::Bytes;
-use axum::extract::{Path, State};
+use axum::extract::State;
 use axum::http::StatusCode;
-use rea_sync::{
-    Error, IndexStatus, RebuildEnd, RebuildOptions, Service, Verification, VerifyOptions,
-};
+use axum::{Extension, Json};
+use rea_sync::{IndexStatus, RebuildEnd, RebuildOptions, Service, Verification, VerifyOptions};
 use serde::{Deserialize, Serialize};
 
-use super::routes::{Refusal, Shared, no_such_index, optional_body};
+use super::access::{Index, Shared};
+use super::refusal::{Refusal, declined, optional_body};
+use super::tokens::Caller;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -37,17 +37,9 @@ pub struct SwitchBody {
     pub index: IndexStatus,
 }
 
-type Answer = Result<(StatusCode, Json<SwitchBody>), Refusal>;
+pub(super) type Answer = Result<(StatusCode, Json<SwitchBody>), Refusal>;
 
-/// Trying again would not help with what needs a person, as 503 would suggest.
-fn refusal(error: Error) -> Refusal {
-    match error {
-        Error::Blocked(message) => Refusal(StatusCode::CONFLICT, message),
-        other => other.into(),
-    }
-}
-
-async fn answer(service: &Service, index: String, end: Option<RebuildEnd>) -> Answer {
+pub(super) async fn answer(service: &Service, index: String, end: Option<RebuildEnd>) -> Answer {
     let code = match end {
         Some(RebuildEnd::Switched { .. }) => StatusCode::OK,
         Some(RebuildEnd::Held { .. } | RebuildEnd::Cancelled) => StatusCode::CONFLICT,
@@ -57,45 +49,46 @@ async fn answer(service: &Service, index: String, end: Option<RebuildEnd>) -> An
 }
 
 pub(super) async fn rebuild(
-    State(service): Shared,
-    Path(index): Path<String>,
+    State(api): Shared,
+    Extension(caller): Extension<Caller>,
+    Index(index): Index,
     body: Bytes,
 ) -> Answer {
-    service.reader(&index).map_err(no_such_index)?;
+    let service = &api.service;
     let form = r#"{"rate": 1000, "force": false, "adopt": false, "detach": false}"#;
     let RebuildRequest { force, adopt, rate, detach } = optional_body(&body, form)?;
+    if adopt {
+        caller.require_operator("take over an index that this deployment did not create")?;
+    }
+    api.follow_file().await;
     let switch =
-        service.rebuild(&index, RebuildOptions { force, adopt, rate }).await.map_err(refusal)?;
-    let end = if detach { None } else { Some(switch.ended().await.map_err(refusal)?) };
-    answer(&service, index, end).await
+        service.rebuild(&index, RebuildOptions { force, adopt, rate }).await.map_err(declined)?;
+    let end = if detach { None } else { Some(switch.ended().await.map_err(declined)?) };
+    answer(service, index, end).await
 }
 
-pub(super) async fn cancel(State(service): Shared, Path(index): Path<String>) -> Answer {
-    service.reader(&index).map_err(no_such_index)?;
-    service.cancel_rebuild(&index).await.map_err(refusal)?;
-    let (_, body) = answer(&service, index, Some(RebuildEnd::Cancelled)).await?;
+pub(super) async fn cancel(State(api): Shared, Index(index): Index) -> Answer {
+    let service = &api.service;
+    service.cancel_rebuild(&index).await.map_err(declined)?;
+    let (_, body) = answer(service, index, Some(RebuildEnd::Cancelled)).await?;
     Ok((StatusCode::OK, body))
 }
 
-pub(super) async fn rollback(
-    State(service): Shared,
-    Path(index): Path<String>,
-    body: Bytes,
-) -> Answer {
-    service.reader(&index).map_err(no_such_index)?;
+pub(super) async fn rollback(State(api): Shared, Index(index): Index, body: Bytes) -> Answer {
+    let service = &api.service;
     let RollbackRequest { force } = optional_body(&body, r#"{"force": false}"#)?;
-    let switch = service.rollback(&index, force).await.map_err(refusal)?;
-    let end = switch.ended().await.map_err(refusal)?;
-    answer(&service, index, Some(end)).await
+    let switch = service.rollback(&index, force).await.map_err(declined)?;
+    let end = switch.ended().await.map_err(declined)?;
+    answer(service, index, Some(end)).await
 }
 
 pub(super) async fn verify(
-    State(service): Shared,
-    Path(index): Path<String>,
+    State(api): Shared,
+    Index(index): Index,
     body: Bytes,
 ) -> Result<Json<Verification>, Refusal> {
-    service.reader(&index).map_err(no_such_index)?;
+    let service = &api.service;
     let form = r#"{"repair": true, "force": false, "rate": 1000}"#;
     let options: VerifyOptions = optional_body(&body, form)?;
-    Ok(Json(service.verify(&index, options).await.map_err(refusal)?))
+    Ok(Json(service.verify(&index, options).await.map_err(declined)?))
 }

@@ -1,12 +1,15 @@
 //! Each index's status, in Prometheus's text format.
 
+use axum::Extension;
 use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
 use prometheus::{GaugeVec, Opts, Registry, TEXT_FORMAT, TextEncoder};
-use rea_sync::{IndexStatus, RebuildState};
+use rea_sync::{IndexState, IndexStatus, RebuildState};
 
-use super::routes::{Refusal, Shared};
+use super::access::Shared;
+use super::refusal::Refusal;
+use super::tokens::Caller;
 
 /// A name, its help, and its value for an index that has one.
 type Gauge = (&'static str, &'static str, fn(&IndexStatus) -> Option<f64>);
@@ -20,6 +23,20 @@ const GAUGES: &[Gauge] = &[
     }),
     ("rea_index_backlog", "Documents and links that are known to need work.", |index| {
         Some(index.backlog as f64)
+    }),
+    (
+        "rea_index_backlog_bytes",
+        "What its work and its parked documents take in the log.",
+        |index| Some(index.backlog_bytes as f64),
+    ),
+    ("rea_index_backlog_budget_bytes", "What they may take.", |index| {
+        Some(index.backlog_budget_bytes as f64)
+    }),
+    ("rea_index_paused", "1 while the index is paused.", |index| {
+        Some((index.state == IndexState::Paused).into())
+    }),
+    ("rea_index_alert", "1 if it may be wrong, and has no source to be mended from.", |index| {
+        Some(index.alert.is_some().into())
     }),
     ("rea_index_lag_seconds", "How long the oldest unfinished work has waited.", |index| {
         Some(index.lag_seconds)
@@ -42,7 +59,12 @@ const GAUGES: &[Gauge] = &[
         Some(index.rebuild.is_some().into())
     }),
     ("rea_rebuild_stuck", "1 while a rebuild waits for a person.", |index| {
-        let is_moving = |state| matches!(state, RebuildState::Filling | RebuildState::Retrying);
+        let is_moving = |state| {
+            matches!(
+                state,
+                RebuildState::Filling | RebuildState::Receiving | RebuildState::Retrying
+            )
+        };
         Some(index.rebuild.as_ref().is_some_and(|rebuild| !is_moving(rebuild.state)).into())
     }),
     (
@@ -73,8 +95,11 @@ const GAUGES: &[Gauge] = &[
     }),
 ];
 
-pub(super) async fn metrics(State(service): Shared) -> Result<impl IntoResponse, Refusal> {
-    let text = encode(&service.status(&[]).await?).expect("the names are valid and distinct");
+pub(super) async fn metrics(
+    State(api): Shared,
+    Extension(caller): Extension<Caller>,
+) -> Result<impl IntoResponse, Refusal> {
+    let text = encode(&caller.status(&api, &[]).await?).expect("the names are valid and distinct");
     Ok(([(header::CONTENT_TYPE, TEXT_FORMAT)], text))
 }
 
@@ -89,5 +114,11 @@ fn encode(indexes: &[IndexStatus]) -> prometheus::Result<String> {
         }
         registry.register(Box::new(gauge))?;
     }
+    let help = "1, for joining an index's metrics with its tenant.";
+    let tenants = GaugeVec::new(Opts::new("rea_index_tenant", help), &["index", "tenant"])?;
+    for (index, tenant) in indexes.iter().filter_map(|it| Some((&it.name, it.tenant.as_ref()?))) {
+        tenants.with_label_values(&[index, tenant]).set(1.0);
+    }
+    registry.register(Box::new(tenants))?;
     TextEncoder::new().encode_to_string(&registry.gather())
 }

@@ -4,41 +4,54 @@ mod access;
 mod generations;
 mod metrics;
 mod parked;
+mod push;
+mod read;
+mod refusal;
+mod reload;
 mod routes;
+mod status;
+mod tokens;
 
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use rea_sync::{Config, Service};
+use axum::serve::ListenerExt;
+use rea_sync::{Config, Service, Token};
 use tokio::net::TcpListener;
+use tokio::sync::{Mutex, watch};
 
+use crate::arguments::ConfigFile;
 use crate::output::{Outcome, failed};
-use access::Access;
 pub use generations::{RebuildRequest, RollbackRequest, SwitchBody};
 pub use parked::{Affected, MAX_PARKED_PAGE, ParkedPage, Selection, parked_page};
-pub use routes::{DEFAULT_HITS, ErrorBody, StatusBody, WaitBody, WaitRequest};
+pub use push::{Accepted, BegunLoad, FinishRequest, PushRequest};
+pub use read::DEFAULT_HITS;
+pub use refusal::ErrorBody;
+pub use status::{StatusBody, WaitBody, WaitRequest};
+use tokens::{Tokens, write_private};
+pub use tokens::{ensure_token, read_token};
 
 /// Bound, and so holding callers in line, while the service starts.
 pub struct Server {
     listener: TcpListener,
     pub address: SocketAddr,
-    pub token: String,
-    checks_host: bool,
+    /// The operator's.
+    token: Token,
+    tokens: Tokens,
 }
 
-fn token_file(config: &Config) -> PathBuf {
-    config.data_dir.join("token")
+/// What the routes share.
+struct Api {
+    service: Arc<Service>,
+    tokens: watch::Sender<Tokens>,
+    followed: Option<Mutex<reload::Followed>>,
 }
 
 /// Says which port was taken, where `listen` leaves that to the system.
 fn address_file(config: &Config) -> PathBuf {
     config.data_dir.join("address")
-}
-
-pub fn read_token(config: &Config) -> std::io::Result<String> {
-    Ok(std::fs::read_to_string(token_file(config))?.trim().into())
 }
 
 pub fn find_address(config: &Config) -> Option<SocketAddr> {
@@ -48,45 +61,10 @@ pub fn find_address(config: &Config) -> Option<SocketAddr> {
     std::fs::read_to_string(address_file(config)).ok()?.trim().parse().ok()
 }
 
-/// The file is whole or absent, and readable by its owner only.
-fn write_private(path: &Path, line: &str) -> Outcome<()> {
-    let write = || {
-        let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-        writeln!(file, "{line}")?;
-        file.as_file().sync_all()?;
-        std::io::Result::Ok(file.persist(path)?)
-    };
-    write()
-        .map(drop)
-        .map_err(|error| failed(format!("{} cannot be written: {error}", path.display())))
-}
-
-/// The token that is there, or a new one on the first start.
-pub fn ensure_token(config: &Config) -> Outcome<String> {
-    let path = token_file(config);
-    let fix = "delete it, and rea writes a new one";
-    match read_token(config) {
-        Ok(token) if token.len() >= 16 && token.bytes().all(|byte| byte.is_ascii_graphic()) => {
-            Ok(token)
-        }
-        Ok(_) => Err(failed(format!(
-            "{} must hold one token of at least 16 plain characters; {fix}",
-            path.display()
-        ))),
-        Err(error) if error.kind() == ErrorKind::NotFound => {
-            let mut random = [0; 24];
-            getrandom::fill(&mut random)
-                .map_err(|error| failed(format!("no token can be drawn: {error}")))?;
-            let token: String = random.iter().map(|byte| format!("{byte:02x}")).collect();
-            write_private(&path, &token).map(|()| token)
-        }
-        Err(error) => Err(failed(format!("{} cannot be read: {error}; {fix}", path.display()))),
-    }
-}
-
 impl Server {
     /// The caller holds the `data_dir`.
-    pub async fn bind(config: &Config, token: String) -> Outcome<Self> {
+    pub async fn bind(config: &Config) -> Outcome<Self> {
+        let (token, tokens) = (ensure_token(config)?, Tokens::of(config, &Tokens::default())?);
         let unusable = |error: std::io::Error| {
             let listen = config.listen;
             failed(match error.kind() {
@@ -101,21 +79,24 @@ impl Server {
         let listener = TcpListener::bind(config.listen).await.map_err(unusable)?;
         let address = listener.local_addr().map_err(unusable)?;
         write_private(&address_file(config), &address.to_string())?;
-        Ok(Self { listener, address, token, checks_host: !config.behind_tls_proxy })
+        Ok(Self { listener, address, token, tokens })
     }
 
     /// The search page's address. The token is in the fragment, which browsers do not send.
     pub fn page_with_token(&self) -> String {
-        format!("http://{}/#token={}", self.address, self.token)
+        format!("http://{}/#token={}", self.address, self.token.reveal())
     }
 
-    pub async fn serve(self, service: Arc<Service>) -> Outcome<()> {
-        let router = routes::router(
-            service,
-            Access { token: self.token.into(), checks_host: self.checks_host },
-        );
-        axum::serve(self.listener, router)
-            .await
-            .map_err(|error| failed(format!("the HTTP API failed: {error}")))
+    /// With a `file`, it also has the service follow the edits of that.
+    pub async fn serve(self, service: Arc<Service>, file: Option<ConfigFile>) -> Outcome<()> {
+        let followed = file.map(reload::Followed::new).map(Mutex::new);
+        let api = Arc::new(Api { service, tokens: watch::Sender::new(self.tokens), followed });
+        let listener = self.listener.tap_io(|socket| drop(socket.set_nodelay(true)));
+        tokio::select! {
+            served = axum::serve(listener, routes::router(api.clone())) => {
+                served.map_err(|error| failed(format!("the HTTP API failed: {error}")))
+            }
+            never = api.keep_following_file() => match never {},
+        }
     }
 }

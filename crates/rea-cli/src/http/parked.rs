@@ -3,11 +3,12 @@
 use axum::Json;
 use axum::body::Bytes;
 use axum::extract::rejection::QueryRejection;
-use axum::extract::{Path, Query, State};
+use axum::extract::{Query, State};
 use rea_sync::{Error, Parked, ParkedDocuments};
 use serde::{Deserialize, Serialize};
 
-use super::routes::{Refusal, Shared, bad_query, no_such_index, optional_body};
+use super::access::{Index, Shared};
+use super::refusal::{Refusal, bad_query, optional_body};
 
 pub const MAX_PARKED_PAGE: u32 = 1_000;
 
@@ -53,12 +54,12 @@ pub async fn parked_page(
 }
 
 pub(super) async fn list(
-    State(service): Shared,
-    Path(index): Path<String>,
+    State(api): Shared,
+    Index(index): Index,
     request: Result<Query<PageRequest>, QueryRejection>,
 ) -> Result<Json<ParkedPage>, Refusal> {
     let Query(PageRequest { after, limit }) = request.map_err(bad_query)?;
-    let parked = service.parked(&index).map_err(no_such_index)?;
+    let parked = api.service.parked(&index)?;
     Ok(Json(parked_page(&parked, after.as_deref(), limit.unwrap_or(MAX_PARKED_PAGE)).await?))
 }
 
@@ -67,19 +68,19 @@ fn selection(body: &[u8]) -> Result<Option<Vec<String>>, Error> {
 }
 
 pub(super) async fn replay(
-    State(service): Shared,
-    Path(index): Path<String>,
+    State(api): Shared,
+    Index(index): Index,
     body: Bytes,
 ) -> Result<Json<Affected>, Refusal> {
-    let parked = service.parked(&index).map_err(no_such_index)?;
+    let parked = api.service.parked(&index)?;
     Ok(Json(Affected { count: parked.replay(selection(&body)?.as_deref()).await? }))
 }
 
 pub(super) async fn forget(
-    State(service): Shared,
-    Path(index): Path<String>,
+    State(api): Shared,
+    Index(index): Index,
     body: Bytes,
 ) -> Result<Json<Affected>, Refusal> {
-    let parked = service.parked(&index).map_err(no_such_index)?;
+    let parked = api.service.parked(&index)?;
     Ok(Json(Affected { count: parked.forget(selection(&body)?.as_deref()).await? }))
 }

@@ -35,8 +35,8 @@ impl<R> Chunked<R> {
 
 #[async_trait]
 impl<R: ChunkReader> Builder for Chunked<R> {
-    fn is_indexed(&self) -> bool {
-        self.is_indexed
+    fn best_batch(&self) -> usize {
+        if self.is_indexed { 1 } else { MAX_UNINDEXED_CHUNK }
     }
 
     /// A database does not say which row made a query fail, so the chunk is halved until it is alone.

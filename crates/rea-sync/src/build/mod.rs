@@ -2,12 +2,15 @@
 //!
 //! The bus merges repeats of an id and lets one write of it be in flight, and the read happens
 //! inside that turn. So an old read can never overwrite a newer one, in a full load or otherwise.
+//! A pushed document takes the same turn, with its content in the place of the read.
 
 mod assembly;
 mod chunks;
+mod dirty;
+mod parking;
 mod relay;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -15,18 +18,20 @@ use std::time::Duration;
 use async_trait::async_trait;
 use rea_bus::{Bus, Event, Key, Overflow, Subscription};
 use rea_log::Commit;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use crate::config::EngineKind;
 use crate::error::{Error, Result};
-use crate::index::{Generation, RETRY, Stage};
+use crate::index::{Generation, Origin, RETRY, Stage};
 use crate::journal::{IDS_PER_RECORD, Journal};
 use crate::lock;
 use crate::sink::{Rejected, SinkError, Write};
 pub(crate) use assembly::{Assembly, Layout, Part, Row};
 pub(crate) use chunks::{ChunkReader, Chunked};
+use dirty::Dirty;
+use parking::{Failed, no_room_to_park};
 
-/// For the embedded index, for Meilisearch, and where each query reads some whole table.
+/// For the embedded index and for Meilisearch.
 const LARGE_BATCH_IDS: usize = 4_096;
 /// OpenSearch gains nothing from larger requests, and they would be most of rea's memory.
 const SMALL_BATCH_IDS: usize = 768;
@@ -41,46 +46,76 @@ pub(crate) trait Builder: Send + Sync {
     /// An error is never a reason to delete: only a row that is not there is.
     async fn build(&self, ids: &[String]) -> Result<Built>;
 
-    /// Whether a few ids cost about as little as their share of many.
-    fn is_indexed(&self) -> bool;
+    /// With fewer ids than this to a call, it is slower for each.
+    fn best_batch(&self) -> usize;
+}
+
+impl dyn Builder + '_ {
+    /// Those of `ids` that have no document.
+    pub async fn absent(&self, mut ids: &[String]) -> Result<Vec<String>> {
+        let mut absent = Vec::new();
+        while !ids.is_empty() {
+            let Built { writes, failed } = self.build(ids).await?;
+            ids = &ids[writes.len() + failed.len()..];
+            absent.extend(writes.into_iter().filter(|it| it.json.is_none()).map(|it| it.id));
+        }
+        Ok(absent)
+    }
 }
 
 /// Each id that was dealt with is in one of the two.
+#[derive(Default)]
 pub(crate) struct Built {
     pub writes: Vec<Write>,
     pub failed: Vec<Rejected>,
 }
 
-/// How far a batch has got.
+/// A batch's work, and how far it has got.
 #[derive(Default)]
-struct Progress {
-    /// Its first ids, this many, are written or parked, but for `unwritten`.
+struct Batch {
+    /// Those of `given`, and then those to be built.
+    ids: Vec<String>,
+    given: Vec<Write>,
+    /// Whether it writes parked documents of which there is no other copy.
+    releases_held: bool,
+    /// Its first ids, this many, are written or have failed, but for `unwritten`.
     reached: usize,
     unwritten: HashSet<String>,
-    parked: Vec<Rejected>,
+    failed: Vec<Failed>,
 }
-
-/// The event's key is the document's id.
-#[derive(Clone)]
-struct Dirty;
 
 pub(crate) struct Building {
     pub generation: Arc<Generation>,
-    pub builder: Arc<dyn Builder>,
-    pub journal: Journal,
+    builder: Arc<dyn Builder>,
+    journal: Journal,
     /// Whoever relays its ids holds the one receiver.
     pub running: watch::Sender<()>,
+    has_parked: Notify,
+}
+
+fn id_of(event: &Event<Dirty>) -> &str {
+    event.key().and_then(Key::as_str).expect("the relay gives each its id")
 }
 
 impl Building {
+    pub fn new(generation: &Arc<Generation>, builder: Arc<dyn Builder>) -> Arc<Self> {
+        let (journal, (running, has_parked)) = (generation.journal.clone(), Default::default());
+        Arc::new(Self { generation: generation.clone(), builder, journal, running, has_parked })
+    }
+
     fn topic(&self) -> String {
         format!("dirty.{}", self.generation.key)
     }
 
+    fn is_pushed(&self) -> bool {
+        self.generation.origin() == Origin::Pushed
+    }
+
     fn batch_ids(&self) -> usize {
         let kind = self.generation.config.placement.as_ref().map(|placement| placement.sink.kind);
-        let is_small = kind == Some(EngineKind::OpenSearch) && self.builder.is_indexed();
-        if is_small { SMALL_BATCH_IDS } else { LARGE_BATCH_IDS }
+        let for_the_sink =
+            if kind == Some(EngineKind::OpenSearch) { SMALL_BATCH_IDS } else { LARGE_BATCH_IDS };
+        for_the_sink.max(self.builder.best_batch())
     }
 
     /// Enough that a full batch is ready whenever one ends.
@@ -89,24 +124,13 @@ impl Building {
     }
 
     pub fn subscribe(self: &Arc<Self>, bus: &Bus) -> Result<Subscription> {
-        let this = self.clone();
-        let write = move |dirty: Vec<Event<Dirty>>| {
-            let ids: Vec<_> = dirty
-                .iter()
-                .filter_map(|event| event.key().and_then(Key::as_str))
-                .map(String::from)
-                .collect();
-            let bulk = dirty.iter().filter(|event| event.priority() < LIVE).count();
+        let (this, is_pushed) = (self.clone(), self.is_pushed());
+        let write = move |events: Vec<Event<Dirty>>| {
             let this = this.clone();
             async move {
                 // A pipeline that ends must not wait for a silent engine. The ids are still in the log.
                 tokio::select! {
-                    verdicts = this.write(&ids) => {
-                        if verdicts.as_ref().is_ok_and(|verdicts| verdicts.iter().all(Result::is_ok)) {
-                            this.generation.bulk_done.fetch_add(bulk as u64, Relaxed);
-                        }
-                        verdicts
-                    }
+                    verdicts = this.write(&events) => verdicts,
                     () = this.running.closed() => Err(Error::Transient("its index has stopped".into())),
                 }
             }
@@ -116,6 +140,7 @@ impl Building {
         let builder = bus.subscribe(&self.topic()).name(format!("build.{}", self.generation.key));
         let builder = builder
             .buffer(capacity, Overflow::LatestPerKey)
+            .merge(move |earlier: &Dirty, later| earlier.merge(later, is_pushed))
             .concurrency(BATCHES_AT_ONCE)
             .express(LIVE)
             .retry(RETRY);
@@ -123,37 +148,96 @@ impl Building {
     }
 
     /// A verdict for each id, so that the bus retries only those that an overloaded sink left out.
-    async fn write(&self, ids: &[String]) -> Result<Vec<Result<()>>> {
-        self.note_touched(ids);
-        let mut progress = Progress::default();
-        let outcome = self.write_in_order(ids, &mut progress).await;
-        let Progress { reached, unwritten, parked } = progress;
-        let is_done = |place: usize| place < reached && !unwritten.contains(&ids[place]);
-        let done = (0..reached).filter(|place| is_done(*place)).map(|place| &ids[place]);
-        if let Err(error) = self.update_parked(done, parked).await {
-            return self.generation.report(Stage::Build, Err(error));
+    async fn write(&self, events: &[Event<Dirty>]) -> Result<Vec<Result<()>>> {
+        let generation = &self.generation;
+        let mut batch = match self.sort_out(events).await {
+            Ok(batch) => batch,
+            Err(error) => return generation.report(Stage::Build, Err(error)),
+        };
+        let mut outcome = self.write_in_order(&mut batch).await;
+        let Batch { mut ids, reached, mut unwritten, failed, .. } = batch;
+        unwritten.extend(ids.drain(reached..));
+        match self.update_parked(ids.iter().filter(|id| !unwritten.contains(*id)), failed).await {
+            Ok(unparked) if unparked.is_empty() => {}
+            Ok(unparked) => {
+                outcome = outcome.and(Err(no_room_to_park()));
+                unwritten.extend(unparked);
+            }
+            Err(error) => return generation.report(Stage::Build, Err(error)),
         }
-        let outcome = self.generation.report(Stage::Build, outcome);
-        Ok((0..ids.len())
-            .map(|place| if is_done(place) { Ok(()) } else { outcome.clone() })
+        let outcome = generation.report(Stage::Build, outcome);
+        let is_done = |event: &Event<Dirty>| !unwritten.contains(id_of(event));
+        let bulk = events.iter().filter(|event| event.priority() < LIVE && is_done(event));
+        generation.bulk_done.fetch_add(bulk.count() as u64, Relaxed);
+        Ok(events
+            .iter()
+            .map(|event| if is_done(event) { Ok(()) } else { outcome.clone() })
             .collect())
     }
 
-    fn note_touched(&self, ids: &[String]) {
-        let mut untouched = lock(&self.generation.untouched);
-        if !untouched.is_empty() {
+    /// Leaves out what has nothing to write. While a generation is filled with documents that were
+    /// read outside their turn, each id that has had a newer state is marked, and spared by those.
+    async fn sort_out(&self, events: &[Event<Dirty>]) -> Result<Batch> {
+        let (Generation { topics, untouched, .. }, log) = (&*self.generation, &self.journal.log);
+        let (duty, is_pushed) = (*self.generation.duty.borrow(), self.is_pushed());
+        let ids = Vec::from_iter(events.iter().map(|event| id_of(event).to_owned()));
+        if let untouched = &mut *lock(untouched)
+            && !untouched.is_empty()
+        {
             ids.iter().for_each(|id| _ = untouched.remove(id));
         }
+        let may_be_old = |event: &Event<Dirty>| match event.payload() {
+            Dirty::Build => is_pushed,
+            Dirty::Dumped(_) => true,
+            Dirty::Given(_) => false,
+        };
+        let looked_up = if events.iter().any(may_be_old) { &ids[..] } else { &[] };
+        let (marked, parked) = (
+            log.get_many(&topics.marked, looked_up).await?,
+            log.get_many(&topics.parked, looked_up).await?,
+        );
+        let (mut batch, mut to_build, mut marks) =
+            (Batch::default(), Vec::new(), Commit::default());
+        for (nth, (event, id)) in events.iter().zip(ids).enumerate() {
+            let is_held =
+                matches!(event.payload(), Dirty::Build) && is_pushed && parked[nth].is_some();
+            let is_copy = matches!(event.payload(), Dirty::Build) && duty.is_copied;
+            if !may_be_old(event) || is_held {
+                if duty.is_copied || duty.is_dumped_into {
+                    marks.put(&topics.marked, &id, Vec::new());
+                }
+            } else if marked[nth].is_some() || !is_copy && matches!(event.payload(), Dirty::Build) {
+                continue;
+            }
+            batch.releases_held |= is_held;
+            match event.payload() {
+                Dirty::Build => to_build.push(id),
+                Dirty::Given(body) | Dirty::Dumped(body) => {
+                    batch.ids.push(id.clone());
+                    batch.given.push(Write { id, json: body.as_deref().map(String::from) });
+                }
+            }
+        }
+        batch.ids.append(&mut to_build);
+        if !marks.is_empty() {
+            log.commit(marks).await?;
+        }
+        Ok(batch)
     }
 
-    async fn write_in_order(&self, ids: &[String], progress: &mut Progress) -> Result<()> {
+    async fn write_in_order(&self, batch: &mut Batch) -> Result<()> {
         let session = self.generation.sink.session().await?;
-        while progress.reached < ids.len() {
-            let rest = &ids[progress.reached..];
-            let Built { writes, failed } = self.build(rest, session.preferred_bytes()).await?;
+        while batch.reached < batch.ids.len() {
+            let Built { writes, failed } = match std::mem::take(&mut batch.given) {
+                given if given.is_empty() => {
+                    self.build(&batch.ids[batch.reached..], session.preferred_bytes()).await?
+                }
+                writes => Built { writes, failed: Vec::new() },
+            };
             // After the read: what passes before a hold is no newer than the hold.
             self.generation.until_free().await;
             let count = writes.len() + failed.len();
+            let kept = if self.is_pushed() { writes.clone() } else { Vec::new() };
             let written = if writes.is_empty() {
                 Ok(Vec::new())
             } else {
@@ -162,13 +246,21 @@ impl Building {
             let (rejected, outcome) = match written {
                 Ok(rejected) => (rejected, Ok(())),
                 Err(SinkError::Partial { cause, unwritten, rejected }) => {
-                    progress.unwritten.extend(unwritten);
+                    batch.unwritten.extend(unwritten);
                     (rejected, Err(Error::Transient(cause)))
                 }
                 Err(error) => return Err(error.into()),
             };
-            progress.reached += count;
-            progress.parked.extend(failed.into_iter().chain(rejected));
+            if batch.releases_held {
+                session.clone().commit().await?;
+            }
+            let kept = kept.into_iter().filter(|_| !rejected.is_empty());
+            let mut kept: HashMap<_, _> = kept.map(|write| (write.id, write.json)).collect();
+            batch.reached += count;
+            let failed = failed.into_iter().chain(rejected);
+            batch.failed.extend(
+                failed.map(|rejected| Failed { held: kept.remove(&rejected.id), rejected }),
+            );
             outcome?;
         }
         Ok(())
@@ -176,7 +268,7 @@ impl Building {
 
     /// The first few of `ids`: at least one, and `enough_bytes` if there are as many.
     async fn build(&self, ids: &[String], enough_bytes: usize) -> Result<Built> {
-        let (mut all, mut bytes) = (Built { writes: Vec::new(), failed: Vec::new() }, 0);
+        let (mut all, mut bytes) = (Built::default(), 0);
         while let rest @ [_, ..] = &ids[all.writes.len() + all.failed.len()..] {
             let Built { writes, failed } = self.builder.build(rest).await?;
             bytes += writes.iter().map(Write::request_bytes).sum::<usize>();
@@ -187,33 +279,5 @@ impl Building {
             }
         }
         Ok(all)
-    }
-
-    /// Parks what failed and clears what did not. The sink keeps a parked document's last version.
-    async fn update_parked(
-        &self,
-        ids: impl Iterator<Item = &String>,
-        parked: Vec<Rejected>,
-    ) -> Result<()> {
-        let (log, space) = (&self.journal.log, &self.generation.topics.parked);
-        let mut commit = Commit::default();
-        if !log.list(space, None, 1).await?.is_empty() {
-            ids.for_each(|id| commit.remove(space, id));
-        }
-        if let Some(Rejected { id, reason }) = parked.first() {
-            let others = if parked.len() > 1 {
-                format!(" (and {} more)", parked.len() - 1)
-            } else {
-                String::new()
-            };
-            tracing::warn!("{}: document {id:?} is parked{others}: {reason}", self.generation);
-        }
-        parked
-            .into_iter()
-            .for_each(|Rejected { id, reason }| commit.put(space, &id, reason.into_bytes()));
-        if !commit.is_empty() {
-            log.commit(commit).await?;
-        }
-        Ok(())
     }
 }

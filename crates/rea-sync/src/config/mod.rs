@@ -1,11 +1,13 @@
 //! `rea.toml`: what it may say, and where it said it.
 
 mod location;
+mod pull;
 mod read;
 mod section;
 mod sinks;
 mod sources;
 mod starter;
+mod tenants;
 mod upkeep;
 
 use std::fmt;
@@ -17,12 +19,18 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, suggest};
 pub(crate) use location::{Address, Location, Servers};
+pub(crate) use pull::{Api, Pull, RuleConfig};
 pub(crate) use sinks::{Credentials, EngineKind, Placement, SinkConfig};
 pub use starter::starter;
+pub(crate) use tenants::{Budget, DEFAULT_LOG_LINES, MAX_CONNECTIONS, Share};
+pub use tenants::{TenantConfig, Token};
 pub(crate) use upkeep::{Cleanup, Schedule, Upkeep};
 
+/// The source of an index that follows no database. No name in the file can be this.
+pub(crate) const NO_SOURCE: &str = "~";
+
 /// A whole configuration. Its settings are checked; its tables and columns are not yet.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Config {
     /// Keeps deployments apart that share a database.
     pub name: String,
@@ -32,30 +40,61 @@ pub struct Config {
     pub behind_tls_proxy: bool,
     /// Where the log, the embedded indexes and the token are kept.
     pub data_dir: PathBuf,
+    /// Opens every index, for reading only.
+    pub read_token: Option<Token>,
+    /// The teams that have indexes of their own.
+    pub tenants: Vec<TenantConfig>,
+    /// The file itself, and the mapping files that it names.
+    pub files: Vec<PathBuf>,
     pub(crate) sources: Vec<SourceConfig>,
     pub(crate) indexes: Vec<IndexConfig>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) struct SourceConfig {
     pub name: String,
     pub location: Location,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) struct IndexConfig {
     pub name: String,
     pub definition: Definition,
     /// `None` for the embedded index.
     pub placement: Option<Placement>,
     pub upkeep: Upkeep,
+    pub pull: Option<Pull>,
+    /// `None` without a tenant.
+    pub budget: Option<Budget>,
+    pub share: Share,
 }
 
 /// What an index's documents are made of. Each generation's is stored, and outlives an edit.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Definition {
-    pub source: String,
-    pub root: NodeConfig,
+pub(crate) enum Definition {
+    Tables {
+        source: String,
+        root: Box<NodeConfig>,
+    },
+    /// They are pulled or pushed. How, the file says for all generations alike.
+    Supplied,
+}
+
+impl Definition {
+    pub fn source<'a>(&'a self, index: &'a IndexConfig) -> &'a str {
+        match self {
+            Self::Tables { source, .. } => source,
+            Self::Supplied => {
+                index.pull.as_ref().and_then(|pull| pull.source.as_deref()).unwrap_or(NO_SOURCE)
+            }
+        }
+    }
+}
+
+impl IndexConfig {
+    pub fn source(&self) -> &str {
+        self.definition.source(self)
+    }
 }
 
 /// One table's part in a document.
@@ -147,7 +186,37 @@ impl Config {
             };
             Place { file: path.into(), line: None }.error(format!("cannot be read: {error}; {fix}"))
         })?;
-        read::config(&text, path)
+        Self::parse(&text, path)
+    }
+
+    /// As [`load`](Self::load), for text that stands in for the file at `path`.
+    pub fn parse(text: &str, path: &Path) -> Result<Self, ConfigError> {
+        read::config(text, path)
+    }
+
+    /// Leaves out all but these tenants and their indexes.
+    pub fn only(mut self, tenants: &[String]) -> Result<Self, Error> {
+        let names = tenants.iter().map(|name| Ok(self.tenant(name)?.name.clone()));
+        let names = names.collect::<Result<Vec<_>, Error>>()?;
+        self.tenants.retain(|tenant| names.contains(&tenant.name));
+        self.indexes
+            .retain(|index| index.budget.as_ref().is_some_and(|it| names.contains(&it.tenant)));
+        Ok(self)
+    }
+
+    /// Fails, with a suggestion, unless the file defines this tenant.
+    pub fn tenant(&self, name: &str) -> Result<&TenantConfig, Error> {
+        self.tenants.iter().find(|tenant| tenant.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
+            let fix = suggest(name, self.tenants.iter().map(|tenant| tenant.name.as_str()));
+            Error::Invalid(format!("there is no tenant `{name}`; {fix}"))
+        })
+    }
+
+    /// The names of a tenant's indexes.
+    pub fn indexes_of_tenant(&self, tenant: &str) -> impl Iterator<Item = &str> {
+        let is_its =
+            move |index: &&IndexConfig| index.budget.as_ref().is_some_and(|it| it.tenant == tenant);
+        self.indexes.iter().filter(is_its).map(|index| index.name.as_str())
     }
 
     /// The indexes' names, in the order of the file.
@@ -173,6 +242,6 @@ impl Config {
     }
 
     pub(crate) fn indexes_of(&self, source: &SourceConfig) -> impl Iterator<Item = &IndexConfig> {
-        self.indexes.iter().filter(|index| index.definition.source == source.name)
+        self.indexes.iter().filter(|index| index.source() == source.name)
     }
 }

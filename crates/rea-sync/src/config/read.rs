@@ -1,14 +1,16 @@
 //! From the file's text to a `Config`.
 
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use toml::de::DeTable;
 
+use super::pull::pull;
 use super::section::{File, Section};
 use super::sinks::{SinkConfig, placement, sinks};
 use super::sources::sources;
+use super::tenants::{TenantConfig, tenants, token};
 use super::upkeep::{self, upkeep};
 use super::{
     Config, ConfigError, Definition, IndexConfig, NodeConfig, RelationConfig, SourceConfig, Text,
@@ -32,17 +34,36 @@ pub(super) fn config(text: &str, path: &Path) -> Result<Config> {
         place.error(format!("this is not valid TOML: {}", error.message()))
     })?;
     let top = Section::top(&file, table.get_ref());
-    top.allow_only(&["name", "listen", "behind_tls_proxy", "data_dir", "source", "sink", "index"])?;
+    top.allow_only(&[
+        "name",
+        "listen",
+        "behind_tls_proxy",
+        "data_dir",
+        "read_token",
+        "source",
+        "sink",
+        "tenant",
+        "index",
+    ])?;
     let folder = path.parent().unwrap_or(Path::new(""));
     let setting = |key| top.text(key)?.map(expand).transpose();
 
     let sources = sources(&top, folder)?;
     let sinks = sinks(&top, folder)?;
+    let (mut tokens, mut files) = (Vec::new(), vec![path.to_owned()]);
+    let (read_token, tenants) =
+        (token(&top, "read_token", &mut tokens)?, tenants(&top, &mut tokens)?);
+    let known = Known { sources: &sources, sinks: &sinks, tenants: &tenants, folder };
     let indexes = named(&top, "index")?;
-    let indexes = indexes
-        .iter()
-        .map(|section| index(section, &sources, &sinks, folder))
-        .collect::<Result<Vec<_>>>()?;
+    let indexes = indexes.iter().map(|section| index(section, &known, &mut files));
+    let mut indexes = indexes.collect::<Result<Vec<_>>>()?;
+    for tenant in &tenants {
+        let own = Vec::from_iter(
+            indexes.iter_mut().filter(|it| it.budget.as_ref() == Some(&tenant.budget)),
+        );
+        let share = tenant.share(own.len().max(1))?;
+        own.into_iter().for_each(|index| index.share = share);
+    }
     if indexes.is_empty() {
         return Err(top
             .name
@@ -54,6 +75,9 @@ pub(super) fn config(text: &str, path: &Path) -> Result<Config> {
         listen: listen(setting("listen")?, behind_tls_proxy)?,
         behind_tls_proxy,
         data_dir: folder.join(setting("data_dir")?.map_or("rea-data".into(), |dir| dir.text)),
+        read_token,
+        tenants,
+        files,
         sources,
         indexes,
     })
@@ -123,32 +147,70 @@ fn listen(address: Option<Text>, is_behind_tls_proxy: bool) -> Result<SocketAddr
     Ok(found)
 }
 
+/// What an index may refer to.
+struct Known<'a> {
+    sources: &'a [SourceConfig],
+    sinks: &'a [SinkConfig],
+    tenants: &'a [TenantConfig],
+    folder: &'a Path,
+}
+
 fn index(
     section: &Section<'_>,
-    sources: &[SourceConfig],
-    sinks: &[SinkConfig],
-    folder: &Path,
+    known: &Known<'_>,
+    files: &mut Vec<PathBuf>,
 ) -> Result<IndexConfig> {
-    section.allow_only(
-        &[&NODE_SETTINGS[..], &["source", "sink", "mapping"], &upkeep::SETTINGS].concat(),
-    )?;
-    let source = match (section.text("source")?, sources) {
-        (_, []) => {
-            return Err(section.name.error("no source is defined; add [source.NAME] with a line such as url = \"sqlite:shop.db\""));
-        }
-        (None, [only]) => only.name.clone(),
-        (None, [first, ..]) => section.required_text("source", &first.name)?.text,
-        (Some(name), _) => one_of(sources, |source| &source.name, "source", &name)?.name.clone(),
+    let pull = pull(section, known.sources, known.folder)?;
+    let (is_pushed, common) =
+        (section.flag("push")?, ["sink", "mapping", "tenant", "push", "pull"]);
+    let own = match (&pull, is_pushed) {
+        (Some(_), _) => [&["source", "watch"][..], &upkeep::SETTINGS].concat(),
+        (None, true) => vec!["grace_period"],
+        (None, false) => [&NODE_SETTINGS[..], &["source"], &upkeep::SETTINGS].concat(),
     };
+    if let Some(rule) = section.repeated("watch")?.first().filter(|_| pull.is_none()) {
+        return Err(rule.name.error(r#"`watch` needs an owner to ask; add pull = { url = "…" }"#));
+    }
+    section.allow_only(&[&own[..], &common].concat())?;
+    let definition = match pull.is_some() || is_pushed {
+        true => Definition::Supplied,
+        false => Definition::Tables {
+            source: source_name(section, known.sources)?,
+            root: node(section, 0)?.into(),
+        },
+    };
+    let upkeep = upkeep(section)?;
+    let api = pull.as_ref().and_then(|pull| pull.api.as_ref());
+    if upkeep.standby.is_some() && api.is_some_and(|api| api.ids_url.is_none()) {
+        return Err(section.name.error("a standby is refilled from `ids_url`; add that to `pull`"));
+    }
+    let tenant = section.text("tenant")?;
+    let tenant = tenant.map(|name| one_of(known.tenants, |tenant| &tenant.name, "tenant", &name));
     Ok(IndexConfig {
         name: section.name.text.clone(),
-        definition: Definition { source, root: node(section, 0)? },
-        placement: placement(section, sinks, folder)?,
-        upkeep: upkeep(section)?,
+        definition,
+        placement: placement(section, known.sinks, known.folder, files)?,
+        upkeep,
+        pull,
+        budget: tenant.transpose()?.map(|tenant| tenant.budget.clone()),
+        share: Default::default(),
     })
 }
 
-/// The source or sink that `name` refers to.
+pub(super) fn source_name(index: &Section<'_>, sources: &[SourceConfig]) -> Result<String> {
+    match (index.text("source")?, sources) {
+        (_, []) => Err(index.name.error(
+            "no source is defined; add [source.NAME] with a line such as url = \"sqlite:shop.db\"",
+        )),
+        (None, [only]) => Ok(only.name.clone()),
+        (None, [first, ..]) => Ok(index.required_text("source", &first.name)?.text),
+        (Some(name), _) => {
+            Ok(one_of(sources, |source| &source.name, "source", &name)?.name.clone())
+        }
+    }
+}
+
+/// The source, sink or tenant that `name` refers to.
 pub(super) fn one_of<'a, T>(
     known: &'a [T],
     name_of: fn(&T) -> &String,

@@ -1,7 +1,9 @@
 //! One TOML table, read setting by setting, so that every complaint has a line and a fix.
 
+use std::num::NonZeroU32;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
@@ -10,6 +12,8 @@ use super::{ConfigError, Place, Text};
 use crate::error::suggest;
 
 type Result<T> = std::result::Result<T, ConfigError>;
+
+const LONGEST_DURATION: Duration = Duration::from_secs(366 * 86_400);
 
 pub(super) struct File {
     path: Arc<Path>,
@@ -93,7 +97,7 @@ impl<'a> Section<'a> {
         Ok(Self { file: self.file, table, name, header })
     }
 
-    fn section(&self, key: &str) -> Result<Option<Self>> {
+    pub(super) fn section(&self, key: &str) -> Result<Option<Self>> {
         let entry = self.entries().find(|(name, _)| name.text == key);
         entry.map(|(name, value)| self.as_section(name, value)).transpose()
     }
@@ -111,6 +115,43 @@ impl<'a> Section<'a> {
             parent.as_section(name, value)
         };
         parent.entries().map(named).collect()
+    }
+
+    /// The tables under each `[[key]]`.
+    pub(super) fn repeated(&self, key: &str) -> Result<Vec<Self>> {
+        let Some(value) = self.table.get(key) else { return Ok(Vec::new()) };
+        let form =
+            format!("tables, each under a header [[{}.{key}]], in double brackets", self.header);
+        let items = self.expect(key, value, value.get_ref().as_array(), &form)?;
+        items.iter().map(|item| self.as_section(self.file.text(key, item), item)).collect()
+    }
+
+    pub(super) fn number(&self, key: &str, most: u32) -> Result<Option<NonZeroU32>> {
+        let Some(value) = self.table.get(key) else { return Ok(None) };
+        let number = value
+            .get_ref()
+            .as_integer()
+            .and_then(|it| u32::from_str_radix(it.as_str(), it.radix()).ok());
+        let number = number.filter(|number| *number <= most).and_then(NonZeroU32::new);
+        self.expect(key, value, number, &format!("a whole number from 1 to {most}")).map(Some)
+    }
+
+    pub(super) fn duration(&self, key: &str, shortest: Duration) -> Result<Option<Duration>> {
+        let Some(value) = self.table.get(key) else { return Ok(None) };
+        // `M` would be months, which nobody who writes 30M means.
+        let text = value.get_ref().as_str().unwrap_or_default().to_lowercase();
+        let duration = humantime::parse_duration(text.trim()).ok();
+        let form = format!(
+            "a time with its unit, such as \"90s\", \"30m\", \"24h\" or \"7d\", from {} to a year",
+            humantime::format_duration(shortest)
+        );
+        self.expect(
+            key,
+            value,
+            duration.filter(|it| (shortest..=LONGEST_DURATION).contains(it)),
+            &form,
+        )
+        .map(Some)
     }
 
     pub(super) fn text(&self, key: &str) -> Result<Option<Text>> {

@@ -21,7 +21,7 @@ const KINDS: [(&str, EngineKind); 3] = [
     ("meilisearch", EngineKind::Meilisearch),
 ];
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) struct SinkConfig {
     pub name: String,
     pub kind: EngineKind,
@@ -38,7 +38,7 @@ pub(crate) enum EngineKind {
     Meilisearch,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(crate) enum Credentials {
     Password { user: String, password: String },
     Key(String),
@@ -51,7 +51,7 @@ impl fmt::Debug for Credentials {
 }
 
 /// The engine that an index is kept in.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Placement {
     pub sink: SinkConfig,
     /// The content of the index's `mapping` file.
@@ -118,8 +118,10 @@ pub(super) fn placement(
     index: &Section<'_>,
     sinks: &[SinkConfig],
     folder: &Path,
+    files: &mut Vec<PathBuf>,
 ) -> Result<Option<Placement>> {
     let file = index.text("mapping")?.map(expand).transpose()?;
+    files.extend(file.iter().map(|file| folder.join(&file.text)));
     let Some(name) = index.text("sink")? else {
         let unused = "the embedded index takes no `mapping`; remove it, or name a `sink`";
         return file.map_or(Ok(None), |file| Err(file.error(unused)));

@@ -13,9 +13,8 @@ pub(super) const SETTINGS: [&str; 5] =
 
 const DEFAULT_GRACE_PERIOD: Duration = Duration::from_secs(3_600);
 const SHORTEST_SCHEDULE: Duration = Duration::from_secs(1);
-const LONGEST_DURATION: Duration = Duration::from_secs(366 * 86_400);
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Upkeep {
     /// `None` unless a standby is kept.
     pub standby: Option<Cleanup>,
@@ -25,14 +24,14 @@ pub(crate) struct Upkeep {
 }
 
 /// Which of a standby's documents go, of those that a refill has not touched.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Cleanup {
     All,
     None,
     Where(Text),
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct Schedule {
     pub every: Duration,
     pub repairs: bool,
@@ -41,7 +40,8 @@ pub(crate) struct Schedule {
 pub(super) fn upkeep(index: &Section<'_>) -> Result<Upkeep> {
     Ok(Upkeep {
         standby: standby(index)?,
-        grace_period: duration(index, "grace_period", Duration::ZERO)?
+        grace_period: index
+            .duration("grace_period", Duration::ZERO)?
             .unwrap_or(DEFAULT_GRACE_PERIOD),
         schedule: schedule(index)?,
     })
@@ -71,7 +71,7 @@ fn standby(index: &Section<'_>) -> Result<Option<Cleanup>> {
 }
 
 fn schedule(index: &Section<'_>) -> Result<Option<Schedule>> {
-    let every = duration(index, "verify_every", SHORTEST_SCHEDULE)?;
+    let every = index.duration("verify_every", SHORTEST_SCHEDULE)?;
     let repairs = index.flag("verify_repair")?;
     if repairs && every.is_none() {
         return Err(index
@@ -79,19 +79,4 @@ fn schedule(index: &Section<'_>) -> Result<Option<Schedule>> {
             .error("`verify_repair` needs a schedule; add verify_every = \"24h\""));
     }
     Ok(every.map(|every| Schedule { every, repairs }))
-}
-
-fn duration(index: &Section<'_>, key: &str, shortest: Duration) -> Result<Option<Duration>> {
-    let read = |text: Text| {
-        // `M` would be months, which nobody who writes 30M means.
-        let duration = humantime::parse_duration(text.text.to_lowercase().trim()).ok();
-        duration.filter(|it| (shortest..=LONGEST_DURATION).contains(it)).ok_or_else(|| {
-            text.error(format!(
-                "`{key}` must be a time with its unit, such as \"90s\", \"30m\", \"24h\" or \"7d\", \
-                 from {} s to a year",
-                shortest.as_secs()
-            ))
-        })
-    };
-    index.text(key)?.map(read).transpose()
 }

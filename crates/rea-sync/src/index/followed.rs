@@ -9,10 +9,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use rea_log::Commit;
 use serde::{Deserialize, Serialize};
 
-use super::{Generation, Index};
+use super::{Context, Generation, Index, Origin};
 use crate::error::Result;
-use crate::journal::{FOLLOWED, Journal, Topics, encode};
-use crate::plan::Plan;
+use crate::journal::{ALERTS, FOLLOWED, Journal, Topics, encode};
+use crate::plan::Outline;
 use crate::resolve::{Task, append_tasks};
 use crate::sink::Bookmark;
 
@@ -26,20 +26,43 @@ struct Followed {
     /// False once its source has gone on without it.
     has_every_change: bool,
     /// The reason for a load that is not yet among its tasks.
-    owed: Option<String>,
+    owed: Option<Reason>,
+}
+
+/// Each says more than those before it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+enum Reason {
+    Empty,
+    Gap,
+    Disturbed,
+    Lost,
+    New,
+}
+
+impl Reason {
+    fn text(self) -> &'static str {
+        match self {
+            Self::Empty => "it is empty",
+            Self::Gap => "the database's schema has changed, or changes may have been missed",
+            Self::Disturbed => "something else may have changed it",
+            Self::Lost => "it was lost, replaced or restored in its sink",
+            Self::New => "it is new",
+        }
+    }
 }
 
 impl Followed {
-    fn owe(&mut self, reason: &str) {
-        self.owed.get_or_insert_with(|| reason.into());
+    fn owe(&mut self, reason: Reason) {
+        self.owed = self.owed.max(Some(reason));
     }
 }
 
 /// Indexes that are no longer in the file keep their data, and miss changes from now on. So does a
 /// generation whose source is no longer there.
-pub(crate) async fn note_removed(journal: &Journal, indexes: &[Arc<Index>]) -> Result<()> {
+pub(crate) async fn note_removed(context: &Context, indexes: &[Arc<Index>]) -> Result<()> {
+    let journal = &context.journal;
     let generations = Vec::from_iter(indexes.iter().flat_map(|index| index.lineup().all()));
-    let can_run = |it: &&Arc<Generation>| it.health.borrow().start_problem().is_none();
+    let can_run = |it: &&Arc<Generation>| context.source(it.source_name()).is_some();
     let mut commit = Commit::default();
     for (key, _) in journal.log.list(FOLLOWED, None, u32::MAX).await? {
         if generations.iter().filter(can_run).all(|generation| generation.key != key) {
@@ -60,10 +83,10 @@ pub(crate) async fn note_left_behind(
     Ok(())
 }
 
-/// Adds to `commit` whatever brings the generation in line with `plan`.
+/// Adds to `commit` whatever brings the generation in line with `outline`.
 pub(crate) async fn resume(
     generation: &Generation,
-    plan: &Plan,
+    outline: &Outline,
     footing: Vec<u8>,
     is_continuous: bool,
     commit: &mut Commit,
@@ -71,7 +94,7 @@ pub(crate) async fn resume(
     let Generation { journal, key, topics, .. } = generation;
     let before = journal.get::<Followed>(FOLLOWED, key).await?;
     let mut now =
-        Followed { plan: encode(plan), footing, sink: None, has_every_change: true, owed: None };
+        Followed { plan: encode(outline), footing, sink: None, has_every_change: true, owed: None };
     let has_new_plan = before
         .as_ref()
         .is_none_or(|before| (&before.plan, &before.footing) != (&now.plan, &now.footing));
@@ -85,13 +108,13 @@ pub(crate) async fn resume(
     if let Some(before) = before {
         (now.sink, now.owed) = (before.sink, before.owed);
         if has_new_plan || !before.has_every_change || !is_continuous {
-            now.owe("the database's schema has changed, or changes may have been missed");
+            now.owe(Reason::Gap);
         }
     } else {
-        now.owe("it is new");
+        now.owe(Reason::New);
     }
     commit.put(FOLLOWED, key, encode(&now));
-    if journal.log.count(&topics.parked).await? > 0 {
+    if generation.parked() > 0 {
         append_tasks(commit, &topics.loads.pending, journal.new_origin(), &[Task::UNPARK]);
     }
     Ok(())
@@ -110,43 +133,70 @@ pub(crate) async fn known_copy(journal: &Journal, key: &str) -> Result<Option<St
 
 pub(crate) async fn note_disturbed(generation: &Generation) -> Result<()> {
     let (mut followed, mut commit) = (stored(generation).await?, Commit::default());
-    followed.owe("something else may have changed it");
+    followed.owe(Reason::Disturbed);
     Bookmark::forget(&generation.key, &mut commit);
     commit.put(FOLLOWED, &generation.key, encode(&followed));
     Ok(generation.journal.log.commit(commit).await?)
 }
 
-/// For when the sink has a session, and before anything is written in that.
-pub(crate) async fn begin_owed_load(generation: &Generation) -> Result<()> {
+/// For when the sink has a session, and before anything is written in that. Returns `false` if a
+/// generation that readers do not use has lost what it cannot get again.
+pub(crate) async fn begin_owed_load(generation: &Generation) -> Result<bool> {
     let Generation { journal, key, topics, .. } = generation;
     let (mut followed, identity) = (stored(generation).await?, generation.sink.identity());
     if followed.sink.replace(identity.clone()) != Some(identity) {
-        followed.owe("it was lost, replaced or restored in its sink");
+        followed.owe(Reason::Lost);
     }
     let is_empty = generation.reader.count().await? == 0;
     // Nothing else tells of one that was emptied while rea was stopped.
-    if is_empty && journal.log.backlog(&topics.bulk()).await?.oldest_origin.is_none() {
-        followed.owe("it is empty");
+    if is_empty && journal.log.total(&topics.bulk()).bytes == 0 {
+        followed.owe(Reason::Empty);
     }
-    let Some(reason) = followed.owed.take() else { return Ok(()) };
-    let (tasks, doing) = match is_empty {
-        true => (&[Task::LOAD][..], "loading every document"),
-        false => (&[Task::COMPARE, Task::AUDIT][..], "comparing every document with its rows"),
+    let Some(reason) = followed.owed.take() else { return Ok(true) };
+    let (duty, is_pushed) = (*generation.duty.borrow(), generation.origin() == Origin::Pushed);
+    let (load, reconcile) = (&[Task::LOAD][..], &[Task::COMPARE, Task::AUDIT][..]);
+    let tasks = match reason {
+        Reason::New | Reason::Empty if duty.is_dumped_into => &[],
+        _ if generation.can_list() => {
+            if is_empty {
+                load
+            } else {
+                reconcile
+            }
+        }
+        Reason::New if !duty.is_serving => load,
+        Reason::New if !is_pushed && !is_empty => reconcile,
+        Reason::Gap if !is_pushed => reconcile,
+        Reason::New | Reason::Empty | Reason::Gap => &[],
+        Reason::Disturbed | Reason::Lost if !duty.is_serving => return Ok(false),
+        Reason::Disturbed | Reason::Lost => {
+            generation
+                .raise_alert(&format!("{}, and has no source to be restored from", reason.text()))
+                .await?;
+            if is_pushed || is_empty { &[] } else { reconcile }
+        }
     };
-    tracing::info!("{generation}: {doing}, as {reason}");
-    generation.setbacks.fetch_add(1, SeqCst);
+    if !tasks.is_empty() {
+        let doing = if tasks == load {
+            "loading every document"
+        } else {
+            "comparing every document with its source"
+        };
+        generation.info(format_args!("{doing}, as {}", reason.text()));
+        generation.setbacks.fetch_add(1, SeqCst);
+    }
     let mut commit = Commit::default();
     commit.put(FOLLOWED, key, encode(&followed));
     append_tasks(&mut commit, &topics.loads.pending, journal.new_origin(), tasks);
-    Ok(journal.log.commit(commit).await?)
+    Ok(journal.log.commit(commit).await.map(|()| true)?)
 }
 
 /// Has the log forget a generation whose stages have ended.
 pub(crate) async fn forget(journal: &Journal, key: &str) -> Result<()> {
     let (topics, mut commit) = (Topics::of(key), Commit::default());
-    topics.all().into_iter().for_each(|topic| commit.clear(topic));
+    topics.all().into_iter().chain(topics.spaces()).for_each(|name| commit.clear(name));
     commit.remove(FOLLOWED, key);
+    commit.remove(ALERTS, key);
     Bookmark::forget(key, &mut commit);
-    journal.log.commit(commit).await?;
-    journal.clear_space(&topics.parked).await
+    Ok(journal.log.commit(commit).await?)
 }

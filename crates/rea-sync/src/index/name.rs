@@ -2,9 +2,9 @@
 
 use rea_log::Commit;
 
-use super::{Editing, Generation, Index, followed};
+use super::{Editing, Generation, Index, Way, followed};
 use crate::error::{Error, Result};
-use crate::journal::generation_key;
+use crate::journal::{ALERTS, generation_key};
 use crate::sink::{Holder, SinkError, Survey, Vouch};
 
 impl Index {
@@ -30,7 +30,7 @@ impl Index {
     ) -> Result<Survey> {
         let vouch = self.vouch(force).await?;
         self.finish_switch(editing, &vouch).await?;
-        let survey = self.shelf.survey(&vouch).await.map_err(Error::from_opening)?;
+        let survey = self.equipment().shelf.survey(&vouch).await.map_err(Error::from_opening)?;
         let lineup = self.lineup();
         let moved = match survey.holder {
             Holder::Generation(number) => Some(number).filter(|n| *n != lineup.serving.number),
@@ -38,15 +38,12 @@ impl Index {
         };
         let is_other = moved == lineup.other.as_ref().map(|other| other.number);
         if let Some(number) = moved {
-            let name = self.name();
-            tracing::info!(
-                "index `{name}`: readers use generation {number}, so rea goes on with that"
-            );
+            self.info(format_args!("readers use generation {number}, so rea goes on with that"));
             if !is_other {
                 let mut commit = Commit::default();
                 followed::note_left_behind(
                     self.journal(),
-                    &generation_key(name, number),
+                    &generation_key(self.name(), number),
                     &mut commit,
                 )
                 .await?;
@@ -75,9 +72,19 @@ impl Index {
         let lineup = self.lineup();
         let rebuild = lineup.roster.rebuild().filter(|rebuild| rebuild.is_switching);
         let Some((next, rebuild)) = lineup.next().zip(rebuild) else { return Ok(()) };
-        let served = self.shelf.serve(next.number, rebuild.options.adopt, vouch).await;
+        let served = self.equipment().shelf.serve(next.number, rebuild.options.adopt, vouch).await;
         if let Err(unsure @ SinkError::Unavailable(_)) = served {
             return Err(unsure.into());
+        }
+        let journal = self.journal();
+        if rebuild.way == Way::Fresh
+            && !next.can_list()
+            && let Some(alert) = journal.log.get(ALERTS, &lineup.serving.key).await?
+        {
+            // A copy lacks what its original did.
+            let mut commit = Commit::default();
+            commit.put(ALERTS, &next.key, alert);
+            journal.log.commit(commit).await?;
         }
         let has_served = followed::known_copy(self.journal(), &lineup.serving.key).await?.is_some();
         self.edit(editing, false, |roster, facts| {
@@ -93,7 +100,7 @@ impl Index {
         })
         .await?;
         served.map_err(Error::from_opening)?;
-        tracing::info!("index `{}`: readers now use generation {}", self.name(), next.number);
+        self.info(format_args!("readers now use generation {}", next.number));
         Ok(())
     }
 
@@ -102,7 +109,7 @@ impl Index {
         let (lineup, duty) = (self.lineup(), *generation.duty.borrow());
         let adopts = !duty.is_serving && lineup.roster.rebuild().is_some_and(|it| it.options.adopt);
         match &survey.holder {
-            _ if duty.is_retired => Err(Error::Transient("it is no longer needed".into())),
+            _ if duty.has_ended => Err(Error::Transient("it is no longer needed".into())),
             Holder::Stranger(refusal) if !adopts => Err(Error::from_opening(refusal.clone())),
             _ => Ok(()),
         }
@@ -122,6 +129,21 @@ impl Index {
         }
         self.edit(&mut editing, force, |roster, facts| {
             roster.retire_unknown(survey.own.iter().copied().filter(|_| is_serving), facts);
+            Ok(())
+        })
+        .await
+    }
+
+    /// For a generation that readers do not use, and that has lost documents which it cannot get again.
+    pub async fn discard(&self, generation: &Generation) -> Result<()> {
+        generation.warn(format_args!("it was lost or changed in its sink, and is given up"));
+        self.edit(&mut self.editing.lock().await, false, |roster, facts| {
+            let is_switching = roster.rebuild().is_some_and(|rebuild| rebuild.is_switching);
+            if !is_switching
+                && roster.other.as_ref().is_some_and(|it| it.member.number == generation.number)
+            {
+                roster.discard_other(facts);
+            }
             Ok(())
         })
         .await
@@ -148,6 +170,10 @@ impl Index {
 
     async fn take_name(&self, generation: &Generation, force: bool) -> Result<()> {
         let vouch = self.vouch(force).await?;
-        self.shelf.serve(generation.number, false, &vouch).await.map_err(Error::from_opening)
+        self.equipment()
+            .shelf
+            .serve(generation.number, false, &vouch)
+            .await
+            .map_err(Error::from_opening)
     }
 }

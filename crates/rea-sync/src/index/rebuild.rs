@@ -1,5 +1,7 @@
 //! What a caller can ask of an index's generations, and wait for.
 
+use std::sync::Arc;
+
 use rea_log::Commit;
 use serde::{Deserialize, Serialize};
 
@@ -84,7 +86,7 @@ impl Index {
         let mut editing = self.editing.lock().await;
         self.edit(&mut editing, false, |roster, facts| roster.cancel(facts)).await?;
         drop(editing);
-        tracing::info!("index `{}`: its rebuild is cancelled", self.name());
+        self.info(format_args!("its rebuild is cancelled"));
         // If the sink does not answer, the upkeep tries again.
         let _ = self.delete_retired().await;
         Ok(())
@@ -102,7 +104,8 @@ impl Index {
             }
             tokio::select! {
                 biased;
-                () = self.until_lineup(|now| now.serving.number != from || now.next().is_none()) => continue,
+                () = self.until_changed_from(&lineup) => continue,
+                () = lineup.serving.until(|duty| duty.has_ended) => return Ok(RebuildEnd::Cancelled),
                 () = self.rebuilding.verdicts.wait() => {}
             }
             match self.rebuilding.obstacle() {
@@ -119,8 +122,10 @@ impl Index {
         loop {
             let serving = self.lineup().serving.clone();
             let caught_up = tokio::select! {
+                biased;
+                () = self.until_lineup(|now| !Arc::ptr_eq(&now.serving, &serving)) => continue,
                 caught_up = serving.caught_up() => caught_up?.is_ok(),
-                () = self.until_lineup(|now| now.serving.number != serving.number) => continue,
+                () = serving.until(|duty| duty.has_ended) => return Ok(false),
             };
             // By now its sink has said whether its mapping calls for a rebuild.
             let lineup = self.lineup();
@@ -131,6 +136,7 @@ impl Index {
                 }
             }
             if let Some(other) = lineup.other.as_ref().filter(|_| all) {
+                let _hurry = other.hurry();
                 tokio::select! {
                     // One that cannot run is of no concern to readers.
                     caught_up = other.caught_up() => drop(caught_up?),

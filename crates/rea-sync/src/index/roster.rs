@@ -23,6 +23,7 @@ pub(crate) struct Roster {
     /// No longer written, and still to be deleted.
     pub retired: Vec<Retired>,
     pub created: Duration,
+    pub is_paused: bool,
     last_number: u32,
     /// The `fingerprint` of a file whose rebuild was cancelled or rolled back.
     declined: Option<String>,
@@ -66,6 +67,10 @@ pub(crate) enum Way {
     /// An edit was undone, and the previous generation still has the definition from before it.
     Return,
     Rollback,
+    /// A client sends the documents.
+    Load {
+        is_finished: bool,
+    },
 }
 
 /// How to rebuild an index. Asking again while it runs adds to them.
@@ -110,6 +115,7 @@ impl Roster {
             other: None,
             retired: Vec::new(),
             created: facts.now,
+            is_paused: false,
             last_number: 1,
             declined: None,
         }
@@ -192,6 +198,29 @@ impl Roster {
         }
     }
 
+    pub fn begin_load(&mut self, facts: &Facts<'_>) -> Result<()> {
+        if self.rebuild().is_some_and(|rebuild| rebuild.is_switching) {
+            return Err(Error::Transient(format!(
+                "index `{}` is being switched just now; try again",
+                facts.config.name
+            )));
+        }
+        self.retire_other(facts);
+        self.add_other(facts).aim(
+            Way::Load { is_finished: false },
+            RebuildOptions::default(),
+            false,
+        );
+        Ok(())
+    }
+
+    /// Gives up the other generation, which cannot be mended. A rebuild begins anew, unless it was a client's.
+    pub fn discard_other(&mut self, facts: &Facts<'_>) {
+        let rebuild = self.rebuild().filter(|rebuild| rebuild.way == Way::Fresh);
+        self.retire_other(facts);
+        rebuild.into_iter().for_each(|rebuild| self.begin(rebuild.options, false, facts));
+    }
+
     pub fn begin_rollback(&mut self, force: bool, facts: &Facts<'_>) -> Result<()> {
         match &mut self.other {
             Some(Other { rebuild: Some(rebuild), .. }) if rebuild.way == Way::Rollback => {
@@ -223,7 +252,7 @@ impl Roster {
             return Err(facts.refusal("is being switched already; then use `rea rollback`"));
         }
         self.other.iter_mut().for_each(|other| other.rebuild = None);
-        if rebuild.way == Way::Fresh {
+        if matches!(rebuild.way, Way::Fresh | Way::Load { .. }) {
             self.retire_other(facts);
         }
         self.declined = rebuild.is_for_an_edit.then(|| facts.fingerprint());

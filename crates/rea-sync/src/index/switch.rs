@@ -112,6 +112,20 @@ impl Index {
                 continue;
             };
             let request = self.rebuilding.verdicts.latest_request();
+            if rebuild.way == (Way::Load { is_finished: false }) {
+                let waits = format!(
+                    "a client's load is open; end it with `rea load finish {}`",
+                    self.name()
+                );
+                *lock(&self.rebuilding.obstacle) = Some(Obstacle::Held(waits));
+                self.rebuilding.verdicts.pass(request);
+                tokio::select! {
+                    () = self.rebuilding.verdicts.request_after(request) => {}
+                    () = self.until_changed_from(&lineup) => {}
+                }
+                *lock(&self.rebuilding.obstacle) = None;
+                continue;
+            }
             let ready = tokio::select! {
                 ready = self.until_ready(&lineup, next, rebuild) => ready,
                 never = self.rebuilding.measure(next) => match never {},
@@ -142,11 +156,13 @@ impl Index {
         match obstacle {
             // Its numbers move with every change.
             Obstacle::Held(_) if matches!(before, Some(Obstacle::Held(_))) => {}
-            Obstacle::Held(reason) => tracing::warn!("index `{}`: {reason}", self.name()),
+            Obstacle::Held(reason) => self.warn(format_args!("{reason}")),
             Obstacle::Failed(_) if before.as_ref() == Some(&obstacle) => {}
             // The generation has logged its own.
             Obstacle::Failed(error) if next.health.borrow().problem() == Some(&error) => {}
-            Obstacle::Failed(error) => tracing::warn!("{next} is not switched to yet: {error}"),
+            Obstacle::Failed(error) => {
+                next.warn(format_args!("it is not switched to yet: {error}"))
+            }
         }
     }
 
@@ -165,6 +181,7 @@ impl Index {
         {
             *lock(&self.rebuilding.obstacle) = None;
         }
+        let _hurry = matches!(rebuild.way, Way::Rollback | Way::Return).then(|| next.hurry());
         let mut patience = FIRST_HOLD;
         loop {
             next.caught_up().await??;
@@ -223,7 +240,7 @@ impl Index {
 
     /// Both counts, if the new one is suspiciously small.
     async fn shortfall(&self, next: &Generation) -> Result<Option<(u64, u64)>> {
-        let old = match self.reader.count().await {
+        let old = match self.equipment().reader.count().await {
             Ok(old) => old,
             // Readers have nothing to lose in an index that is gone or damaged.
             Err(error) if Error::from_opening(error.clone()).needs_a_person() => 0,
@@ -267,7 +284,7 @@ async fn require_none_parked(next: &Generation, rebuild: Rebuild) -> Result<(), 
     let (log, space) = (&next.journal.log, &next.topics.parked);
     let first = log.list(space, None, 1).await?.pop().filter(|_| !rebuild.options.force);
     let Some((id, reason)) = first else { return Ok(()) };
-    let (count, reason) = (log.count(space).await?, String::from_utf8_lossy(&reason));
+    let (count, reason) = (next.parked(), String::from_utf8_lossy(&reason));
     let fact =
         format!("it has {count} parked documents, such as {id:?} ({reason}); see `rea dead list`");
     Err(held(next, rebuild, &fact))

@@ -4,6 +4,8 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::OptionFuture;
+
 use super::{Index, VerifyOptions, followed};
 use crate::config::Schedule;
 use crate::error::Result;
@@ -21,9 +23,14 @@ async fn sleep_towards(time: Duration) {
 impl Index {
     pub async fn keep_up(self: Arc<Self>) -> Infallible {
         let verifying = async {
-            match self.config.upkeep.schedule {
-                Some(schedule) => self.keep_verifying(schedule).await,
-                None => std::future::pending().await,
+            loop {
+                let schedule = self.equipment().config.upkeep.schedule;
+                let edited =
+                    self.until_lineup(|now| now.serving.config.upkeep.schedule != schedule);
+                tokio::select! {
+                    Some(never) = OptionFuture::from(schedule.map(|it| self.keep_verifying(it))) => match never {},
+                    () = edited => {}
+                }
             }
         };
         tokio::join!(self.keep_switching(), self.keep_tidy(), verifying).0
@@ -38,10 +45,7 @@ impl Index {
             };
             let error = tidied.await.err();
             if let Some(error) = error.as_ref().filter(|_| error != last_error) {
-                tracing::warn!(
-                    "index `{}`: an old generation is not deleted yet: {error}",
-                    self.name()
-                );
+                self.warn(format_args!("an old generation is not deleted yet: {error}"));
             }
             last_error = error;
             if last_error.is_some() {
@@ -50,7 +54,7 @@ impl Index {
             }
             let lineup = self.lineup();
             let due = lineup.roster.retired.iter().map(|retired| retired.due);
-            let due = due.chain(lineup.roster.grace_ends(&self.facts(&lineup))).min();
+            let due = due.chain(lineup.grace_ends()).min();
             tokio::select! {
                 () = sleep_towards(due.unwrap_or_default()), if due.is_some() => {}
                 () = self.until_changed_from(&lineup) => {}
@@ -67,7 +71,7 @@ impl Index {
             if let Some(generation) = known {
                 generation.workers.closed().await;
             }
-            self.shelf.delete(number, &self.vouch(false).await?).await?;
+            self.equipment().shelf.delete(number, &self.vouch(false).await?).await?;
             let mut editing = self.editing.lock().await;
             // The sink may have brought it back into use meanwhile.
             if self.lineup().roster.retired.iter().any(|retired| retired.number == number) {
@@ -98,7 +102,7 @@ impl Index {
                 self.verify(options).await.map(drop)
             };
             if let Err(error) = attempt.await {
-                tracing::warn!("index `{}` could not be verified: {error}", self.name());
+                self.warn(format_args!("it could not be verified: {error}"));
                 tokio::time::sleep(every.min(VERIFY_AGAIN)).await;
             }
         }

@@ -14,14 +14,13 @@ use rea_log::Commit;
 use serde::{Deserialize, Serialize};
 
 use super::meter::{Meter, Progress};
-use super::{Generation, Index};
+use super::{Generation, Index, Origin};
 use crate::error::{Error, Result};
 use crate::journal::{Topics, VERIFICATIONS, append_ids, encode, now};
 use crate::lock;
 use crate::reconcile::{Comparison, Difference, is_too_many};
 use crate::resolve::{Task, append_tasks};
 use crate::sink::Ids;
-use crate::value::id_of;
 
 const PAGE: usize = 4_096;
 /// The source and the sink then work at the same time.
@@ -127,12 +126,17 @@ impl Index {
         let began = Instant::now();
         let mut report = loop {
             let generation = self.lineup().serving.clone();
+            if generation.origin() == Origin::Pushed || generation.duty.borrow().has_ended {
+                return Err(Error::Blocked(format!(
+                    "{generation} has no source to be compared with"
+                )));
+            }
             tokio::select! {
                 report = self.verify_once(&generation, options) => match report? {
                     Some(report) => break report,
                     None => continue,
                 },
-                () = generation.until(|duty| !duty.is_serving) => {}
+                () = generation.until(|duty| !duty.is_serving || duty.has_ended) => {}
             }
         };
         (report.seconds, report.finished_at) = (began.elapsed().as_secs_f64(), now().as_secs_f64());
@@ -141,14 +145,13 @@ impl Index {
         self.journal().log.commit(commit).await?;
         if report.differences() > 0 {
             let Verification { missing, stale, orphaned, repaired, .. } = &report;
-            tracing::warn!(
-                "index `{}`: {} documents were missing, {} stale and {} orphaned; {}",
-                self.name(),
+            self.warn(format_args!(
+                "{} documents were missing, {} stale and {} orphaned; {}",
                 missing.count,
                 stale.count,
                 orphaned.count,
                 if *repaired { "they are repaired" } else { "`rea verify --repair` mends them" }
-            );
+            ));
         }
         Ok(report)
     }
@@ -196,8 +199,7 @@ async fn retried<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> R
 impl Run<'_> {
     async fn run(&self) -> Result<Verification> {
         retried(|| async { Ok(self.generation.sink.session().await?.reveal().await?) }).await?;
-        let Generation { journal, topics, .. } = self.generation;
-        let parked_before = journal.log.count(&topics.parked).await?;
+        let parked_before = self.generation.parked();
         let (compared, documents) = tokio::try_join!(self.compare_rows(), self.find_rowless())?;
         let mut report = Verification { compared, ..self.report.lock().await.clone() };
         if self.options.repair {
@@ -216,7 +218,7 @@ impl Run<'_> {
             }
             self.generation.caught_up().await??;
         }
-        report.parked = journal.log.count(&topics.parked).await?;
+        report.parked = self.generation.parked();
         report.repaired =
             self.options.repair && report.held_back.is_none() && report.parked <= parked_before;
         Ok(report)
@@ -258,11 +260,9 @@ impl Run<'_> {
         stream::try_unfold((Some(None), 0), move |(cursor, done)| async move {
             let Some(after) = cursor else { return Ok(None) };
             self.pace(began, done).await;
-            let page = retried(|| resolver.keys(Option::clone(&after), size)).await?;
-            let cursor =
-                page.last().filter(|_| page.len() == size).map(|row| Some(row.cursor.clone()));
-            let ids = Vec::from_iter(page.iter().map(|row| id_of(&row.values)));
-            Ok(Some((ids, (cursor, done + size as u64))))
+            let Ids { ids, next } = retried(|| resolver.ids(Option::clone(&after), size)).await?;
+            let done = done + ids.len() as u64;
+            Ok(Some((ids, (next.map(Some), done))))
         })
     }
 

@@ -3,16 +3,20 @@
 
 mod catalog;
 mod joins;
+mod outline;
 mod touch;
+mod watch;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde::Serialize;
 
-use crate::config::{ConfigError, Definition, NodeConfig, RelationConfig, Text};
+use crate::config::{ConfigError, NodeConfig, RelationConfig, Text};
 use crate::value::Value;
 pub(crate) use catalog::{Catalog, Column, ColumnKind, ForeignKey, Table};
+pub(crate) use outline::{Outline, Tap};
 pub(crate) use touch::Unlogged;
+pub(crate) use watch::{KeysQuery, Rule, Watch};
 
 /// Reserved in documents, for rea's own bookkeeping.
 pub(crate) const RESERVED_FIELD: &str = "_rea";
@@ -80,15 +84,15 @@ pub(crate) struct Side {
 pub(crate) type Watched = BTreeMap<String, BTreeSet<String>>;
 
 impl Plan {
-    pub fn new(definition: &Definition, catalog: &Catalog) -> Result<Self, ConfigError> {
+    pub fn new(root: &NodeConfig, catalog: &Catalog) -> Result<Self, ConfigError> {
         let mut planner = Planner { catalog, joins: Vec::new() };
-        let root = planner.node(&definition.root, None)?;
+        let root = planner.node(root, None)?;
         let (key, joins) = (root.key.clone(), planner.joins);
         let columns = catalog.table(&root.table).into_iter().flat_map(|table| &table.columns);
         let mut key_columns = columns.filter(|column| key.contains(&column.name));
         let has_integer_key = key_columns.all(|c| c.kind == ColumnKind::Integer && !c.is_array);
         let mut plan = Self { key, root, joins, used: BTreeMap::new(), has_integer_key };
-        for name in Self::watched([&plan]).into_keys() {
+        for name in plan.watched().into_keys() {
             let columns = catalog.table(&name).into_iter().flat_map(|table| &table.columns);
             let used = columns.map(|column| column.name.clone()).filter(|c| plan.uses(&name, c));
             let used = used.collect();
@@ -112,13 +116,11 @@ impl Plan {
             && link.iter().all(|value| matches!(value, Value::Integer(_)))
     }
 
-    pub fn watched<'a>(plans: impl IntoIterator<Item = &'a Self>) -> Watched {
+    pub fn watched(&self) -> Watched {
         let mut watched = Watched::new();
-        for plan in plans {
-            let links = plan.joins.iter().map(|join| (&join.far.table, &join.far.columns));
-            for (table, columns) in links.chain([(&plan.root.table, &plan.key)]) {
-                watched.entry(table.clone()).or_default().extend(columns.iter().cloned());
-            }
+        let links = self.joins.iter().map(|join| (&join.far.table, &join.far.columns));
+        for (table, columns) in links.chain([(&self.root.table, &self.key)]) {
+            watched.entry(table.clone()).or_default().extend(columns.iter().cloned());
         }
         watched
     }

@@ -7,9 +7,9 @@ use rusqlite::{Connection, named_params};
 
 use crate::config::{Cleanup, IndexConfig};
 use crate::error::Result;
+use crate::index::Generation;
 use crate::lock;
-use crate::plan::Plan;
-use crate::sink::{Field, IndexReader};
+use crate::sink::Field;
 
 /// Their size is not known before they are read.
 const DOCUMENTS_AT_ONCE: usize = 256;
@@ -19,14 +19,13 @@ pub(crate) struct Condition(Option<(Mutex<Connection>, String)>);
 
 impl Condition {
     /// `None` if nothing is ever to be deleted.
-    pub fn of(index: &IndexConfig, plan: &Plan) -> Result<Option<Self>> {
+    pub fn of(index: &IndexConfig, fields: Vec<Field>) -> Result<Option<Self>> {
         let sql = match &index.upkeep.standby {
             None | Some(Cleanup::None) => return Ok(None),
             Some(Cleanup::All) => return Ok(Some(Self(None))),
             Some(Cleanup::Where(sql)) => sql,
         };
-        let mut names =
-            Vec::from_iter(Field::all_of(&plan.root).into_iter().map(|mut f| f.path.remove(0)));
+        let mut names = Vec::from_iter(fields.into_iter().map(|mut f| f.path.remove(0)));
         names.dedup();
         let columns = names.iter().map(|name| {
             let (text, column) = (name.replace('\'', "''"), name.replace('"', "\"\""));
@@ -58,11 +57,11 @@ impl Condition {
     }
 
     /// Those of `ids` that are to go. One for which the condition fails stays.
-    pub async fn choose(&self, ids: Vec<String>, reader: &dyn IndexReader) -> Result<Vec<String>> {
+    pub async fn choose(&self, ids: Vec<String>, generation: &Generation) -> Result<Vec<String>> {
         let Some((connection, query)) = &self.0 else { return Ok(ids) };
         let (mut chosen, mut failure) = (Vec::new(), None);
         for ids in ids.chunks(DOCUMENTS_AT_ONCE) {
-            for (id, document) in ids.iter().zip(reader.get_many(ids).await?) {
+            for (id, document) in ids.iter().zip(generation.reader.get_many(ids).await?) {
                 match document.map(|document| holds(&lock(connection), query, id, document.get())) {
                     Some(Ok(true)) => chosen.push(id.clone()),
                     Some(Err(error)) => failure = Some((id, error)),
@@ -71,7 +70,8 @@ impl Condition {
             }
         }
         if let Some((id, error)) = failure {
-            tracing::warn!("`cleanup` fails for document {id:?}, which stays: {error}");
+            generation
+                .warn(format_args!("`cleanup` fails for document {id:?}, which stays: {error}"));
         }
         Ok(chosen)
     }

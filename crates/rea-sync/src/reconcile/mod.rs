@@ -40,16 +40,11 @@ pub(crate) enum Difference {
 impl Comparison {
     /// Those of `ids` that should have no document.
     pub async fn unwanted(&self, ids: Vec<String>) -> Result<Vec<String>> {
-        if !self.is_filtered {
-            return self.resolver.missing(ids).await;
+        if self.is_filtered {
+            self.builder.absent(&ids).await
+        } else {
+            self.resolver.missing(ids).await
         }
-        let (mut unwanted, mut rest) = (Vec::new(), &ids[..]);
-        while !rest.is_empty() {
-            let Built { writes, failed } = self.builder.build(rest).await?;
-            rest = &rest[writes.len() + failed.len()..];
-            unwanted.extend(writes.into_iter().filter(|it| it.json.is_none()).map(|it| it.id));
-        }
-        Ok(unwanted)
     }
 
     /// Those of `ids` whose documents differ just now, which a change on its way may be the reason

@@ -16,11 +16,12 @@ use rea_bus::{Bus, Event, Subscription};
 use tokio::sync::watch;
 
 use crate::error::{Error, Result};
-use crate::index::{Generation, RETRY, Stage};
+use crate::index::{Generation, Index, RETRY, Stage};
 use crate::journal::{Journal, Queue};
-use crate::plan::{JoinId, Plan};
+use crate::plan::{JoinId, Outline};
 use crate::reconcile::{Comparison, Condition};
-use crate::value::Values;
+use crate::sink::Ids;
+use crate::value::{Value, Values, id_of};
 pub(crate) use task::{Task, append_tasks};
 
 /// A lane rests while this many of its ids are in the log. Meanwhile its pending tasks pile up, and
@@ -44,8 +45,8 @@ pub(crate) trait Resolver: Send + Sync {
         limit: usize,
     ) -> Result<Vec<Found>>;
 
-    /// The root table's rows, with their keys.
-    async fn keys(&self, after: Option<Values>, limit: usize) -> Result<Vec<Found>>;
+    /// About `count` of all the ids there are, from where an earlier page has ended.
+    async fn ids(&self, from: Option<Values>, count: usize) -> Result<Ids<Values>>;
 
     /// How many rows the root table has.
     async fn count(&self) -> Result<u64>;
@@ -62,6 +63,20 @@ pub(crate) struct Found {
     pub values: Values,
 }
 
+impl Found {
+    /// One that is its own cursor.
+    pub fn id(matched: usize, id: Value) -> Self {
+        let values = Values::from([id]);
+        Self { matched, cursor: values.clone(), values }
+    }
+
+    /// From a page of a table's keys, for which `count` were asked.
+    pub fn listing(mut page: Vec<Self>, count: usize) -> Ids<Values> {
+        let ids = Vec::from_iter(page.iter().map(|row| id_of(&row.values)));
+        Ids { next: page.pop().filter(|_| ids.len() == count).map(|last| last.cursor), ids }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Lane {
     Links,
@@ -71,7 +86,9 @@ pub(crate) enum Lane {
 
 pub(crate) struct Resolution {
     pub generation: Arc<Generation>,
-    pub plan: Arc<Plan>,
+    pub outline: Outline,
+    /// What a copy is made of.
+    pub index: Arc<Index>,
     pub resolver: Arc<dyn Resolver>,
     pub comparison: Arc<Comparison>,
     /// `None` if a refill deletes nothing.
@@ -151,7 +168,9 @@ impl Resolution {
                     .drained(&self.generation.topics.live(), self.journal.new_origin())
                     .await?;
             }
-            log.wait_for(&[ids], |backlog| backlog.items < enough).await?;
+            let has_disk = |bytes| lane == Lane::Links || bytes < self.generation.bulk_bytes().1;
+            log.wait_for(&[ids], |backlog| backlog.items < enough && has_disk(backlog.bytes))
+                .await?;
             if lane == Lane::FanOuts {
                 self.until_last_round_is_written().await?;
             }

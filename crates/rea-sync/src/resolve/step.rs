@@ -1,10 +1,12 @@
 //! One step of one lane.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
-use rea_log::Commit;
+use rea_log::{Amount, Commit};
 
 use super::task::{Load, Task, append_tasks, merge};
 use super::{Lane, Resolution};
@@ -35,11 +37,14 @@ impl Resolution {
     pub(super) async fn step(&self, lane: Lane) -> Result<()> {
         let ((queue, ids_topic), log) = (self.topics(lane), &self.journal.log);
         let mut topic = &queue.current;
-        let mut entries = log.read(topic, 0, 1).await?;
+        let mut entries = log.read(topic, 0, Amount::items(1)).await?;
         let has_begun = !entries.is_empty();
         if !has_begun {
             topic = &queue.pending;
-            entries = log.read(topic, 0, LINKS_PER_MERGE).await?;
+            if lane == Lane::Loads {
+                self.generation.has_reconcile_pending.store(false, SeqCst);
+            }
+            entries = log.read(topic, 0, Amount::items(LINKS_PER_MERGE)).await?;
         }
         let (Some(last), Some(origin)) =
             (entries.last(), entries.iter().map(|entry| entry.record.origin).min())
@@ -82,7 +87,7 @@ impl Resolution {
             Task::Clean { after } => {
                 let Some(condition) = &self.cleanup else { return Ok(()) };
                 let (_, missing, after) = self.find_missing(after).await?;
-                step.ids.extend(condition.choose(missing, &*self.generation.reader).await?);
+                step.ids.extend(condition.choose(missing, &self.generation).await?);
                 step.go_on(after.is_some().then_some(Task::Clean { after }));
             }
             Task::Audit { .. } if self.force => step.go_on(Some(Task::SWEEP)),
@@ -121,12 +126,12 @@ impl Resolution {
         left: u64,
         step: &mut Step,
     ) -> Result<()> {
-        if after.is_none() && kind == Load::Differing {
-            self.until_written().await?;
+        if after.is_none() {
+            self.before_loading(kind).await?;
         }
         let left = if after.is_none() { self.resolver.count().await? } else { left };
-        let found = self.resolver.keys(after, PAGE).await?;
-        let mut ids = Vec::from_iter(found.iter().map(|row| id_of(&row.values)));
+        let Ids { mut ids, next } = self.resolver.ids(after, PAGE).await?;
+        let left = left.saturating_sub(ids.len() as u64);
         if kind == Load::Differing {
             // Deleting is left to the audit or the sweep that comes with it.
             let differences = self.comparison.differences(&ids).await?.into_iter();
@@ -136,14 +141,29 @@ impl Resolution {
                 .collect();
         }
         step.ids.extend(ids);
-        step.go_on(match last_of_full(&found) {
-            Some(last) => {
-                let (after, left) = (Some(last.cursor.clone()), left.saturating_sub(PAGE as u64));
-                Some(Task::Load { kind, after, left })
-            }
+        step.go_on(match next {
+            Some(_) => Some(Task::Load { kind, after: next, left }),
             None => (kind == Load::Refill).then_some(Task::Clean { after: None }),
         });
         Ok(())
+    }
+
+    async fn before_loading(&self, kind: Load) -> Result<()> {
+        let (generation, serving) = (&self.generation, self.index.lineup().serving.clone());
+        match (kind, generation.can_list()) {
+            (Load::Differing, true) => self.until_written().await,
+            (Load::Differing, false) => {
+                let cause = "changes may have been missed, and without `ids_url` new documents cannot be found";
+                generation.raise_alert(cause).await?;
+                self.until_written().await
+            }
+            // The ids come from what readers see. If that is stuck, its backlog was copied here.
+            (_, false) if !Arc::ptr_eq(&serving, generation) => tokio::select! {
+                caught_up = serving.caught_up() => caught_up.map(drop),
+                () = serving.until_failing() => Ok(()),
+            },
+            _ => Ok(()),
+        }
     }
 
     /// A document that is on its way to the index may have been read before an unlogged change.
@@ -184,10 +204,10 @@ impl Resolution {
         step.go_on(Task::parents(join, unasked));
         step.go_on(unfinished);
         let above = found.into_iter().map(|row| row.values);
-        match self.plan.joins[join].up {
+        match self.outline.up(join) {
             Some(up) => {
                 let (keys, links): (IndexSet<_, RandomState>, _) =
-                    above.partition(|link| self.plan.is_key(up, link));
+                    above.partition(|link| self.outline.is_key(up, link));
                 step.ids.extend(keys.iter().map(|key| id_of(key)));
                 step.go_on(Task::parents(up, links));
             }

@@ -4,18 +4,19 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use rea_bus::{Bus, Event, Subscription};
 use rea_log::Commit;
-use tokio::sync::RwLock;
+use tokio::sync::{RwLock, watch};
 
 use crate::error::Result;
 use crate::index::{Generation, RETRY, Stage};
 use crate::journal::{Journal, POSITIONS, append_ids, encode};
-use crate::plan::{Join, Plan, Unlogged};
+use crate::plan::{Outline, Tap, Unlogged};
 use crate::resolve::{Task, append_tasks};
 use crate::source::{Captured, Change, RowChange, Shape};
 use crate::value::{Value, Values, id_of};
@@ -24,10 +25,17 @@ const BATCH_ROWS: usize = 8_192;
 /// Long enough for a small page to arrive whole, and so to cost one commit.
 const BATCH_WAIT: Duration = Duration::from_micros(500);
 
+pub(crate) struct Selected {
+    pub generation: Arc<Generation>,
+    pub outline: Outline,
+    /// Keeps the log from forgetting it.
+    pub _worker: watch::Receiver<()>,
+}
+
 pub(crate) struct Selector {
     pub source: String,
     /// Read until a batch is stored, so one that is taken out gets nothing more.
-    pub generations: RwLock<Vec<(Arc<Generation>, Arc<Plan>)>>,
+    pub generations: RwLock<Vec<Selected>>,
     pub journal: Journal,
 }
 
@@ -42,19 +50,19 @@ impl Selector {
             async move {
                 let generations = this.generations.read().await;
                 let stored = this.journal.log.commit(this.select(&generations, &changes)).await;
-                generations.iter().fold(stored.map_err(Into::into), |outcome, (generation, _)| {
-                    generation.report(Stage::Select, outcome)
-                })
+                generations.iter().fold(
+                    stored.map_err(Into::into),
+                    |outcome, Selected { generation, .. }| {
+                        generation.has_reconcile_pending.fetch_and(outcome.is_ok(), SeqCst);
+                        generation.report(Stage::Select, outcome)
+                    },
+                )
             }
         };
         Ok(builder.retry(RETRY).handle_batch_async(BATCH_ROWS, BATCH_WAIT, store)?)
     }
 
-    fn select(
-        &self,
-        generations: &[(Arc<Generation>, Arc<Plan>)],
-        changes: &[Event<Captured>],
-    ) -> Commit {
+    fn select(&self, generations: &[Selected], changes: &[Event<Captured>]) -> Commit {
         let mut commit = Commit::default();
         let mut by_shape = BTreeMap::<&Shape, Vec<&RowChange>>::new();
         let mut unlogged = Vec::new();
@@ -73,30 +81,44 @@ impl Selector {
             }
         }
         let origin = self.journal.new_origin();
-        for (generation, plan) in generations {
-            let repairs = unlogged.iter().flat_map(|(table, cause)| repairs(plan, table, cause));
-            let repairs = Vec::from_iter(repairs.collect::<IndexSet<_>>());
-            append_tasks(&mut commit, &generation.topics.loads.pending, origin, &repairs);
-
-            let mut keys = images(&by_shape, plan, &plan.root.table, &plan.key);
-            let mut tasks = Vec::new();
-            for (join, Join { far, .. }) in plan.joins.iter().enumerate() {
-                let links = images(&by_shape, plan, &far.table, &far.columns);
+        for Selected { generation, outline, .. } in generations {
+            let repairs = unlogged.iter().flat_map(|(table, cause)| repairs(outline, table, cause));
+            let mut repairs = Vec::from_iter(repairs.collect::<IndexSet<_>>());
+            let (mut keys, mut tasks) = (IndexSet::<_, RandomState>::default(), Vec::new());
+            for tap in outline.taps() {
+                let is_key = |link: &Values| tap.join.is_none_or(|join| outline.is_key(join, link));
                 let (own, others): (Vec<_>, _) =
-                    links.into_iter().partition(|link| plan.is_key(join, link));
+                    images(&by_shape, &tap).into_iter().partition(is_key);
                 keys.extend(own);
-                tasks.extend(Task::parents(join, others));
+                tasks.extend(tap.join.and_then(|join| Task::parents(join, others)));
             }
-            let ids = Vec::from_iter(keys.iter().map(|key| id_of(key)));
-            append_ids(&mut commit, &generation.topics.live_ids, origin, &ids);
-            append_tasks(&mut commit, &generation.topics.links.pending, origin, &tasks);
+            let (topics, (used, limit)) = (&generation.topics, generation.live_bytes());
+            if used < limit || keys.is_empty() && tasks.is_empty() && repairs.is_empty() {
+                let ids = Vec::from_iter(keys.iter().map(|key| id_of(key)));
+                append_ids(&mut commit, &topics.live_ids, origin, &ids);
+                append_tasks(&mut commit, &topics.links.pending, origin, &tasks);
+            } else {
+                repairs = fall_back(generation);
+            }
+            append_tasks(&mut commit, &topics.loads.pending, origin, &repairs);
         }
         commit
     }
 }
 
-fn repairs(plan: &Plan, table: &str, cause: &Unlogged) -> impl Iterator<Item = Task> + use<> {
-    let repair = plan.repair(table, cause);
+/// For changes that a full backlog has no room for. The source must not wait, so they are left to a
+/// reconcile; one that has not begun covers them all.
+fn fall_back(generation: &Generation) -> Vec<Task> {
+    if generation.has_reconcile_pending.swap(true, SeqCst) {
+        return Vec::new();
+    }
+    generation
+        .warn(format_args!("its backlog is full, so it will be compared with its source instead"));
+    vec![Task::COMPARE, Task::SWEEP, Task::UNPARK]
+}
+
+fn repairs(outline: &Outline, table: &str, cause: &Unlogged) -> impl Iterator<Item = Task> + use<> {
+    let repair = outline.repair(table, cause);
     // TRUNCATE and a cascade are the database's own word that rows have gone.
     let sweep = if *cause == Unlogged::Unknown { Task::AUDIT } else { Task::SWEEP };
     // A sweep sees only what is in the index, and a parked document may never have got there.
@@ -112,11 +134,9 @@ fn repairs(plan: &Plan, table: &str, cause: &Unlogged) -> impl Iterator<Item = T
 /// or moved finds its parent.
 fn images(
     by_shape: &BTreeMap<&Shape, Vec<&RowChange>>,
-    plan: &Plan,
-    table: &str,
-    columns: &[String],
+    &Tap { table, columns, used, .. }: &Tap<'_>,
 ) -> IndexSet<Values, RandomState> {
-    let (mut found, used) = (IndexSet::default(), &plan.used[table]);
+    let mut found = IndexSet::default();
     for (shape, rows) in by_shape.iter().filter(|(shape, _)| shape.table == table) {
         // Rows that lack a column are from before the setup that added it, and a full load follows that.
         let places: Option<Vec<_>> =
@@ -127,11 +147,17 @@ fn images(
         };
         let is_used: Vec<_> = shape.compared.iter().map(|c| used.contains(c)).collect();
         let uses_others = is_used.iter().filter(|is_used| **is_used).count() < used.len();
+        // A log that compares nothing may yet carry all that is used.
+        let carried = used.iter().map(|wanted| shape.columns.iter().position(|c| c == wanted));
+        let carried = carried.collect::<Option<Vec<_>>>().filter(|_| shape.compared.is_empty());
         let matters = |row: &&&RowChange| match &row.changed {
             Some(changed) => {
                 changed.iter().any(|&place| uses_others || is_used[usize::from(place)])
             }
-            None => true,
+            None => match (&carried, &row.before, &row.after) {
+                (Some(places), Some(old), Some(new)) => places.iter().any(|&at| old[at] != new[at]),
+                _ => true,
+            },
         };
         found.extend(
             rows.iter()

@@ -1,34 +1,32 @@
 //! The running service: one pipeline for each source, all on one bus and one log.
 
+mod crew;
 mod parked;
 mod pipeline;
 mod stages;
 mod status;
 mod writing;
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::try_join_all;
-use rea_bus::Bus;
-use tokio::sync::{Mutex, oneshot, watch};
-use tokio::task::JoinSet;
+use tokio::sync::{Mutex, watch};
 
 use crate::config::Config;
 use crate::data_dir::DataDir;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::index::{
-    Context, Index, RebuildEnd, RebuildOptions, Verification, VerifyOptions, followed,
+    Context, Generation, Index, PushError, RebuildEnd, RebuildOptions, Room, Verification,
+    VerifyOptions,
 };
 use crate::journal::Journal;
 use crate::sink::IndexReader;
+use crate::supply::{Functions, Record};
+use crew::{Crew, Current};
 pub use parked::{Parked, ParkedDocuments};
-use pipeline::Pipeline;
 pub use status::{IndexState, IndexStatus, OtherGeneration, RebuildState, RebuildStatus};
 
-/// By then every pipeline has stopped, so there is nothing left to drain.
-const BUS_SHUTDOWN: Duration = Duration::from_secs(1);
 /// A start that takes longer, as when a new slot waits for an open transaction, goes on unseen.
 const FIRST_ATTEMPT: Duration = Duration::from_secs(10);
 
@@ -36,8 +34,8 @@ const FIRST_ATTEMPT: Duration = Duration::from_secs(10);
 #[derive(Debug, Clone, Copy, Default)]
 pub struct StartOptions {
     /// Lets this start delete much of an index though no logged deletes stand behind that, go on
-    /// with an engine's index that was filled from a database at another address, and switch to
-    /// the rebuild for an edit whatever its checks say.
+    /// with an engine's index that was filled from a database at another address, switch to
+    /// the rebuild for an edit whatever its checks say, and take back every alert.
     pub force: bool,
 }
 
@@ -45,48 +43,31 @@ pub struct StartOptions {
 ///
 /// Dropping it, like killing the process, loses nothing: the next start goes on from the log.
 pub struct Service {
-    config: Config,
-    bus: Bus,
-    indexes: Vec<Arc<Index>>,
-    stopping: watch::Sender<bool>,
-    pipelines: Mutex<JoinSet<()>>,
-    upkeep: Mutex<JoinSet<Infallible>>,
+    current: watch::Receiver<Arc<Current>>,
+    crew: Mutex<Crew>,
     _data_dir: DataDir,
 }
 
 impl Service {
     /// Starts it. An index that cannot run waits alone; only if none can is that an error.
     pub async fn start(config: &Config, data_dir: DataDir, options: StartOptions) -> Result<Self> {
-        let journal = Journal::open(&data_dir.log()).await?;
-        let sources = config.sources.iter().map(|source| (source.name.clone(), Arc::default()));
-        let context = Arc::new(Context { journal: journal.clone(), sources: sources.collect() });
-        let open = |index| Index::open(config, index, &context, options.force);
-        let indexes = try_join_all(config.indexes.iter().map(open)).await?;
-        followed::note_removed(&journal, &indexes).await?;
-        let (bus, stopping) = (Bus::new(), watch::Sender::new(false));
+        Self::start_with(config, data_dir, options, Functions::default()).await
+    }
 
-        let (mut pipelines, mut first_attempts) = (JoinSet::new(), Vec::new());
-        for source in &config.sources {
-            let is_followed = |index: &Arc<Index>| {
-                index.config.definition.source == source.name
-                    || !index.generations_of(&source.name).is_empty()
-            };
-            let pipeline = Arc::new(Pipeline {
-                source: source.clone(),
-                upstream: context.sources[&source.name].clone(),
-                deployment: config.name.clone(),
-                indexes: indexes.iter().filter(|index| is_followed(index)).cloned().collect(),
-                bus: bus.clone(),
-                journal: journal.clone(),
-            });
-            if !pipeline.indexes.is_empty() {
-                let (attempted, first_attempt) = oneshot::channel();
-                pipelines.spawn(pipeline.supervise(options, attempted, stopping.subscribe()));
-                first_attempts.push(first_attempt);
-            }
-        }
+    /// As [`start`](Self::start), for an application that builds some indexes' documents itself.
+    pub async fn start_with(
+        config: &Config,
+        data_dir: DataDir,
+        options: StartOptions,
+        functions: Functions,
+    ) -> Result<Self> {
+        let mut crew =
+            Crew::new(Context::new(Journal::open(&data_dir.log()).await?, functions), config);
+        let first_attempts = crew.apply(config, options).await?;
         // A pipeline that ends without a word has recorded no problem, and shows as stuck in `status`.
         let _ = tokio::time::timeout(FIRST_ATTEMPT, try_join_all(first_attempts)).await;
+        let service = Self { current: crew.current(), crew: Mutex::new(crew), _data_dir: data_dir };
+        let indexes = service.named(&[])?;
 
         // An edit's problem comes before that of the definition which it replaces.
         let generations = indexes.iter().flat_map(|index| index.lineup().all().into_iter().rev());
@@ -94,18 +75,116 @@ impl Service {
             let problem = generation.health.borrow().start_problem().cloned();
             problem.map(|problem| (generation, problem))
         }));
-        let upkeep = Mutex::new(indexes.iter().cloned().map(Index::keep_up).collect());
-        let (config, pipelines) = (config.clone(), Mutex::new(pipelines));
-        let service =
-            Self { config, bus, indexes, stopping, pipelines, upkeep, _data_dir: data_dir };
-        if let Some(mut all) = problems.iter().cloned().collect::<Option<Vec<_>>>() {
+        if let Some(mut all) =
+            problems.iter().cloned().collect::<Option<Vec<_>>>().filter(|all| !all.is_empty())
+        {
             service.stop().await;
             return Err(all.swap_remove(0).1);
         }
         for (generation, problem) in problems.into_iter().flatten() {
-            tracing::warn!("{generation}: {problem}");
+            generation.warn(format_args!("{problem}"));
         }
         Ok(service)
+    }
+
+    /// The configuration that is in force.
+    pub fn config(&self) -> Arc<Config> {
+        self.current.borrow().config.clone()
+    }
+
+    /// Goes on under an edited configuration. Indexes that it leaves as they were keep running, and
+    /// those that it leaves out keep their data. It must not be cancelled.
+    ///
+    /// After [`Error::Invalid`] nothing has changed; after any other error, call it again.
+    pub async fn reconfigure(&self, config: &Config) -> Result<()> {
+        let mut crew = self.crew.lock().await;
+        self.require_compatible(config)?;
+        crew.apply(config, StartOptions::default()).await.map(drop)
+    }
+
+    /// Fails if going on under this configuration would take a restart.
+    pub fn require_compatible(&self, config: &Config) -> Result<()> {
+        let fixed =
+            |it: &Config| (it.name.clone(), it.listen, it.behind_tls_proxy, it.data_dir.clone());
+        if fixed(config) == fixed(&self.config()) {
+            return Ok(());
+        }
+        Err(Error::Invalid(
+            "`name`, `listen`, `behind_tls_proxy` and `data_dir` are read only at the start; undo \
+             that edit, or restart rea"
+                .into(),
+        ))
+    }
+
+    /// Stores records for an index that has `push` or `pull`, all or none, and returns once they are
+    /// durable. One id's records apply in the order in which they were accepted. Dumped ones need an
+    /// open load, and with `load`, that one. If this is cancelled, they may have been stored.
+    pub async fn push(
+        &self,
+        index: &str,
+        records: &[Record<'_>],
+        load: Option<u32>,
+    ) -> Result<(), PushError> {
+        self.index(index)?.push(records, load).await
+    }
+
+    /// Waits until an index's `memory` has room for a request of this size, or of any if it is not known.
+    pub async fn room(&self, index: &str, bytes: Option<u64>) -> Result<Room, PushError> {
+        self.index(index)?.room(bytes).await
+    }
+
+    /// Has these documents built again, and returns once that request is durable.
+    pub async fn touch(&self, index: &str, ids: &[String]) -> Result<(), PushError> {
+        self.index(index)?.touch(ids).await
+    }
+
+    /// Begins a generation for dumped records, in place of any rebuild or earlier load. It also gets
+    /// every live change from now on. Returns the load's number.
+    pub async fn begin_load(&self, index: &str) -> Result<u32> {
+        self.index(index)?.begin_load().await
+    }
+
+    /// Ends the open load, which must be `load` if that is given. Readers go to it as to any rebuild.
+    pub async fn finish_load(&self, index: &str, load: Option<u32>, force: bool) -> Result<Switch> {
+        let index = self.index(index)?;
+        Ok(Switch { from: index.finish_load(load, force).await?, index })
+    }
+
+    /// Stops all work on an index, across restarts too, and returns once it has. Its changes and
+    /// records are kept, within its `backlog`, and it can still be searched.
+    pub async fn pause(&self, index: &str) -> Result<()> {
+        self.index(index)?.set_paused(true).await
+    }
+
+    /// Undoes [`pause`](Self::pause).
+    pub async fn resume(&self, index: &str) -> Result<()> {
+        self.index(index)?.set_paused(false).await
+    }
+
+    /// Each index's state. Unlike [`status`](Self::status), this asks no sink.
+    pub fn states(&self) -> Vec<(String, IndexState)> {
+        let state =
+            |index: &Arc<Index>| (index.name().into(), IndexState::of(&index.lineup().serving));
+        self.current.borrow().indexes.iter().map(state).collect()
+    }
+
+    /// The indexes that have work, or are being verified. Unlike [`status`](Self::status), this
+    /// costs next to nothing.
+    pub fn busy(&self) -> Vec<String> {
+        let is_busy = |index: &&Arc<Index>| {
+            let has_work =
+                |it: &Arc<Generation>| index.journal().log.total(&it.topics.all()).bytes > 0;
+            let lineup = index.lineup();
+            !lineup.roster.is_paused && lineup.all().iter().any(has_work)
+                || index.verifying.progress().is_some()
+        };
+        self.current
+            .borrow()
+            .indexes
+            .iter()
+            .filter(is_busy)
+            .map(|index| index.name().into())
+            .collect()
     }
 
     /// Returns once all that was committed before the call is searchable in these indexes, or in
@@ -114,7 +193,8 @@ impl Service {
     /// It does not wait for parked documents. Nor does it for an index that needs a person, and
     /// then the answer is `false`: see [`status`](Self::status). Cancelling it changes nothing.
     pub async fn wait(&self, indexes: &[String]) -> Result<bool> {
-        let waits = self.named(indexes)?.into_iter().map(|index| index.caught_up(false));
+        let indexes = self.named(indexes)?;
+        let waits = indexes.iter().map(|index| index.caught_up(false));
         Ok(!try_join_all(waits).await?.contains(&false))
     }
 
@@ -127,21 +207,21 @@ impl Service {
             let _ = index.delete_retired().await;
             Ok(caught_up)
         };
-        try_join_all(self.indexes.iter().map(finish)).await.map(|all| !all.contains(&false))
+        try_join_all(self.named(&[])?.iter().map(finish)).await.map(|all| !all.contains(&false))
     }
 
     /// Begins to fill another generation, which readers go to once it has passed its checks. If a
     /// rebuild runs, this adds to its options. It goes on whether or not the result is waited for.
-    pub async fn rebuild(&self, index: &str, options: RebuildOptions) -> Result<Switch<'_>> {
+    pub async fn rebuild(&self, index: &str, options: RebuildOptions) -> Result<Switch> {
         let index = self.index(index)?;
-        Ok(Switch { index, from: index.begin_rebuild(options).await? })
+        Ok(Switch { from: index.begin_rebuild(options).await?, index })
     }
 
     /// Begins to take readers back to the generation that they left, if that is still current.
     /// `force` does so though it has parked documents.
-    pub async fn rollback(&self, index: &str, force: bool) -> Result<Switch<'_>> {
+    pub async fn rollback(&self, index: &str, force: bool) -> Result<Switch> {
         let index = self.index(index)?;
-        Ok(Switch { index, from: index.begin_rollback(force).await? })
+        Ok(Switch { from: index.begin_rollback(force).await?, index })
     }
 
     /// Ends a rebuild or a rollback that has not switched, and deletes a generation that was new.
@@ -157,12 +237,12 @@ impl Service {
 
     /// How these indexes are doing, or all if none is named.
     pub async fn status(&self, indexes: &[String]) -> Result<Vec<IndexStatus>> {
-        try_join_all(self.named(indexes)?.into_iter().map(|index| IndexStatus::of(index))).await
+        try_join_all(self.named(indexes)?.iter().map(|index| IndexStatus::of(index))).await
     }
 
     /// An index, for searching and reading.
     pub fn reader(&self, index: &str) -> Result<Arc<dyn IndexReader>> {
-        Ok(self.index(index)?.reader.clone())
+        Ok(self.index(index)?.equipment().reader.clone())
     }
 
     /// An index's parked documents.
@@ -173,35 +253,30 @@ impl Service {
 
     /// Lets the writes that are under way finish, and stops. The rest is in the log.
     pub async fn stop(&self) {
-        self.stopping.send_replace(true);
-        let mut pipelines = self.pipelines.lock().await;
-        while pipelines.join_next().await.is_some() {}
-        // Only now, since ending a switch half-way would let the generation that it holds go on.
-        self.upkeep.lock().await.shutdown().await;
-        self.bus.shutdown(BUS_SHUTDOWN).await;
+        self.crew.lock().await.stop().await;
     }
 
-    fn index(&self, name: &str) -> Result<&Index> {
-        Ok(self.named(&[name.into()])?[0])
+    fn index(&self, name: &str) -> Result<Arc<Index>> {
+        Ok(self.named(&[name.into()])?.swap_remove(0))
     }
 
-    fn named(&self, names: &[String]) -> Result<Vec<&Arc<Index>>> {
-        names.iter().try_for_each(|name| self.config.require_index(name))?;
-        Ok(self
-            .indexes
-            .iter()
-            .filter(|index| names.is_empty() || names.contains(&index.config.name))
-            .collect())
+    fn named(&self, names: &[String]) -> Result<Vec<Arc<Index>>> {
+        let current = self.current.borrow();
+        let Current { config, indexes } = &**current;
+        names.iter().try_for_each(|name| config.require_index(name))?;
+        let is_named =
+            |index: &&Arc<Index>| names.is_empty() || names.iter().any(|name| name == index.name());
+        Ok(indexes.iter().filter(is_named).cloned().collect())
     }
 }
 
 /// A rebuild or a rollback that has begun.
-pub struct Switch<'a> {
-    index: &'a Index,
+pub struct Switch {
+    index: Arc<Index>,
     from: u32,
 }
 
-impl Switch<'_> {
+impl Switch {
     /// Waits for its end, or for what needs a person. Cancelling this changes nothing.
     pub async fn ended(self) -> Result<RebuildEnd> {
         self.index.rebuilt(self.from).await

@@ -93,10 +93,11 @@ impl ParkedDocuments {
     /// Forgets them; the index keeps what it holds under their ids. Returns how many they were.
     pub async fn forget(&self, ids: Option<&[String]>) -> Result<u64> {
         let (count, mut commit) = (self.count(ids).await?, Commit::default());
-        for (_, Topics { parked, .. }) in &self.generations {
+        for space in self.generations.iter().flat_map(|(_, topics)| [&topics.parked, &topics.held])
+        {
             match ids {
-                Some(ids) => ids.iter().for_each(|id| commit.remove(parked, id)),
-                None => self.journal.clear_space(parked).await?,
+                Some(ids) => ids.iter().for_each(|id| commit.remove(space, id)),
+                None => commit.clear(space),
             }
         }
         self.journal.log.commit(commit).await?;

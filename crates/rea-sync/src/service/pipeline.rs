@@ -11,12 +11,12 @@ use tokio::sync::{oneshot, watch};
 use tokio::task::JoinSet;
 
 use super::StartOptions;
+use super::crew::Current;
 use super::stages::{Member, Prepared, Stages};
-use crate::config::SourceConfig;
 use crate::error::{Error, Result};
 use crate::index::{Generation, Index, Stage, Upstream, followed};
 use crate::journal::{Journal, POSITIONS, encode};
-use crate::plan::{Plan, Watched};
+use crate::plan::{Outline, Watched};
 use crate::select::Selector;
 use crate::source::{self, Feed, Source, capture};
 
@@ -29,11 +29,11 @@ const WAIT_FOR_ALL: Duration = Duration::from_secs(5);
 const LOOK_AT_THE_REST: Duration = Duration::from_secs(5);
 
 pub(super) struct Pipeline {
-    pub source: SourceConfig,
+    /// The source's.
+    pub name: String,
     pub upstream: Arc<Upstream>,
     pub deployment: String,
-    /// All of the service's: a generation from before an edit may have another source than its index.
-    pub indexes: Vec<Arc<Index>>,
+    pub current: watch::Receiver<Arc<Current>>,
     pub bus: Bus,
     pub journal: Journal,
 }
@@ -47,10 +47,16 @@ struct Running {
     stages: Vec<Stages>,
 }
 
+enum Admission {
+    Runs(Box<Stages>),
+    WaitsAlone,
+    AfterANewStart,
+}
+
 impl Pipeline {
     /// The outcome of the first attempt is left to the caller to log.
     pub async fn supervise(
-        self: Arc<Self>,
+        self,
         options: StartOptions,
         attempted: oneshot::Sender<()>,
         mut stopping: watch::Receiver<bool>,
@@ -58,9 +64,12 @@ impl Pipeline {
         let (mut attempted, mut force) = (Some(attempted), options.force);
         let (mut failing_since, barriers) = (None, &self.upstream.barriers);
         while !*stopping.borrow() {
+            let mut joined = self.upstream.joined.subscribe();
             let (request, members) = (barriers.latest_request(), self.members());
+            let is_idle = members.is_empty();
+            failing_since = failing_since.filter(|_| !is_idle);
             let waits_for_all =
-                failing_since.get_or_insert_with(Instant::now).elapsed() < WAIT_FOR_ALL;
+                !is_idle && failing_since.get_or_insert_with(Instant::now).elapsed() < WAIT_FOR_ALL;
             let (running, problems) = tokio::select! {
                 attempted = self.attempt(&members, force, waits_for_all) => attempted,
                 _ = stopping.wait_for(|stopping| *stopping) => return,
@@ -87,7 +96,8 @@ impl Pipeline {
                 barriers.pass(request);
             }
             tokio::select! {
-                () = tokio::time::sleep(LOOK_AGAIN) => {}
+                () = tokio::time::sleep(LOOK_AGAIN), if !is_idle => {}
+                _ = joined.changed() => {}
                 () = barriers.request_after(request), if !may_pass => {}
                 _ = stopping.wait_for(|stopping| *stopping) => return,
             }
@@ -96,14 +106,22 @@ impl Pipeline {
 
     fn members(&self) -> Vec<Member> {
         let of_index = |index: &Arc<Index>| {
-            let (own, index) = (index.generations_of(&self.source.name), index.clone());
+            let (own, index) = (index.generations_of(&self.upstream), index.clone());
             own.into_iter().map(move |(generation, _worker)| Member {
                 index: index.clone(),
                 generation,
                 _worker,
             })
         };
-        self.indexes.iter().flat_map(of_index).collect()
+        let current = self.current.borrow().clone();
+        current.indexes.iter().flat_map(of_index).collect()
+    }
+
+    async fn connect(&self) -> Result<Arc<dyn Source>> {
+        match &self.upstream.config {
+            Some(config) => source::connect(config, &self.deployment).await,
+            None => Ok(source::nowhere()),
+        }
     }
 
     fn note_all(&self, error: &Error) {
@@ -133,7 +151,7 @@ impl Pipeline {
         if members.is_empty() {
             return (None, Vec::new());
         }
-        let source = match source::connect(&self.source, &self.deployment).await {
+        let source = match self.connect().await {
             Ok(source) => source,
             Err(error) => return (None, vec![Some(error); members.len()]),
         };
@@ -163,10 +181,10 @@ impl Pipeline {
         prepared: Vec<Result<Prepared>>,
         force: bool,
     ) -> Result<Running> {
-        let (journal, name) = (&self.journal, &self.source.name);
+        let (journal, name) = (&self.journal, &self.name);
         // Commits that the last run left on their way must land before anything is read.
         journal.log.commit(Commit::default()).await?;
-        let watched = Plan::watched(prepared.iter().flatten().map(|prepared| &*prepared.plan));
+        let watched = Outline::watched(prepared.iter().flatten().map(|prepared| &prepared.outline));
         let following = source.follow(&watched, journal.get(POSITIONS, name).await?).await?;
 
         let (mut commit, mut stages) = (Commit::default(), Vec::new());
@@ -184,11 +202,9 @@ impl Pipeline {
         }
         journal.log.commit(commit).await?;
 
-        let (generations, journal) = (Default::default(), journal.clone());
-        let selector = Arc::new(Selector { source: name.clone(), generations, journal });
-        for stages in &stages {
-            stages.join(&selector).await;
-        }
+        let generations = Vec::from_iter(stages.iter().map(Stages::selected)).into();
+        let selector =
+            Arc::new(Selector { source: name.clone(), generations, journal: journal.clone() });
         let selecting = selector.subscribe(&self.bus)?;
         Ok(Running { source, feed: following.feed, watched, selector, selecting, stages })
     }
@@ -201,9 +217,9 @@ impl Pipeline {
             let mut behind = self.members();
             behind.retain(|member| member.generation.health.borrow().start_problem().is_some());
             if behind.is_empty() {
-                return std::future::pending().await;
+                continue;
             }
-            let Ok(source) = source::connect(&self.source, &self.deployment).await else {
+            let Ok(source) = self.connect().await else {
                 continue;
             };
             for member in behind {
@@ -214,20 +230,50 @@ impl Pipeline {
         }
     }
 
-    /// The stages of a generation that joins a running pipeline; `None` if that takes a new start.
+    /// Takes a generation into a running pipeline, in the place of any that it replaces.
     async fn admit(
         &self,
         member: &Member,
         source: &dyn Source,
         watched: &Watched,
-    ) -> Option<Stages> {
-        let prepared = member.prepare(source).await.ok()?;
-        let is_watched = Plan::watched([&*prepared.plan]).iter().all(|(table, columns)| {
-            watched.get(table).is_some_and(|watched| columns.is_subset(watched))
-        });
-        let mut commit = Commit::default();
-        let stages = is_watched.then(|| prepared.resume(false, false, &mut commit))?.await.ok()?;
-        self.journal.log.commit(commit).await.ok().map(|()| stages)
+        selector: &Selector,
+    ) -> Result<Admission> {
+        let (generation, mut commit) = (&member.generation, Commit::default());
+        let prepared = match member.prepare(source).await {
+            Ok(prepared) => Ok(prepared),
+            // The schema may be newer than this pipeline has read.
+            Err(_) => match async { member.prepare(&*self.connect().await?).await }.await {
+                Err(problem) if problem.needs_a_person() => Err(problem),
+                _ => return Ok(Admission::AfterANewStart),
+            },
+        };
+        let needed = Outline::watched(prepared.iter().map(|prepared| &prepared.outline));
+        if !needed
+            .iter()
+            .all(|(table, columns)| watched.get(table).is_some_and(|it| columns.is_subset(it)))
+        {
+            return Ok(Admission::AfterANewStart);
+        }
+        // No change is selected until it has taken over.
+        let mut selected = selector.generations.write().await;
+        let is_continuous = selected.iter().any(|it| it.generation.key == generation.key);
+        let admission = match prepared {
+            Ok(prepared) => {
+                Admission::Runs(prepared.resume(is_continuous, false, &mut commit).await?.into())
+            }
+            Err(problem) => {
+                drop(generation.turn.lock().await);
+                followed::note_left_behind(&self.journal, &generation.key, &mut commit).await?;
+                note(generation, Some(problem), true);
+                Admission::WaitsAlone
+            }
+        };
+        self.journal.log.commit(commit).await?;
+        selected.retain(|it| it.generation.key != generation.key);
+        if let Admission::Runs(stages) = &admission {
+            selected.push(stages.selected());
+        }
+        Ok(admission)
     }
 
     /// Returns, with nothing of it left running, when it is time to stop or to start anew.
@@ -240,22 +286,25 @@ impl Pipeline {
         let Running { source, mut feed, watched, selector, selecting, stages } = running;
         let (ending, mut tasks) = (watch::Sender::new(false), JoinSet::new());
         let spawn = |stages: Stages, tasks: &mut JoinSet<_>| {
-            let (bus, selector, ending) = (self.bus.clone(), selector.clone(), ending.clone());
-            tasks.spawn(async move { stages.run(&bus, &selector, &ending).await });
+            let (bus, ending) = (self.bus.clone(), ending.clone());
+            tasks.spawn(async move { stages.run(&bus, &ending).await });
         };
         stages.into_iter().for_each(|stages| spawn(stages, &mut tasks));
         let tending = async {
             let mut joined = self.upstream.joined.subscribe();
             loop {
                 known.retain(|generation| generation.strong_count() > 0);
-                for member in self.members() {
+                let members = self.members();
+                let is_member = |key: &str| members.iter().any(|it| it.generation.key == key);
+                selector.generations.write().await.retain(|it| is_member(&it.generation.key));
+                for member in members {
                     let generation = Arc::downgrade(&member.generation);
                     if known.iter().all(|known| !known.ptr_eq(&generation)) {
-                        let Some(stages) = self.admit(&member, &*source, &watched).await else {
-                            return Ok(());
-                        };
-                        stages.join(&selector).await;
-                        spawn(stages, &mut tasks);
+                        match self.admit(&member, &*source, &watched, &selector).await? {
+                            Admission::Runs(stages) => spawn(*stages, &mut tasks),
+                            Admission::WaitsAlone => {}
+                            Admission::AfterANewStart => return Ok(()),
+                        }
                         known.push(generation);
                     }
                 }
@@ -270,7 +319,7 @@ impl Pipeline {
         };
         let Upstream { barriers, retained_bytes, .. } = &*self.upstream;
         let outcome = tokio::select! {
-            ended = capture(&mut *feed, &self.source.name, &self.bus, barriers, retained_bytes) => ended,
+            ended = capture(&mut *feed, &self.name, &self.bus, barriers, retained_bytes) => ended,
             () = self.until_another_can_run() => Ok(()),
             ended = tending => ended,
             _ = stopping.wait_for(|stopping| *stopping) => Ok(()),

@@ -2,20 +2,22 @@
 
 use std::sync::Arc;
 
+use futures::future::OptionFuture;
 use rea_bus::{Bus, Subscription};
 use rea_log::Commit;
-use tokio::sync::watch;
+use tokio::sync::{OwnedMutexGuard, watch};
 
 use super::writing::Writing;
-use crate::build::Building;
+use crate::access;
+use crate::build::{Building, Chunked};
 use crate::error::Result;
-use crate::index::{Generation, Index, followed};
-use crate::plan::Plan;
+use crate::index::{Generation, Index, Origin, followed};
+use crate::plan::Outline;
 use crate::reconcile::{Comparison, Condition};
 use crate::resolve::Resolution;
-use crate::select::Selector;
-use crate::sink::Field;
-use crate::source::{IndexAccess, Source};
+use crate::select::Selected;
+use crate::source::{IndexAccess, Source, Watcher};
+use crate::supply::Recall;
 
 /// A generation that a pipeline has taken on. It is not deleted while this lives.
 #[derive(Clone)]
@@ -28,27 +30,40 @@ pub(super) struct Member {
 /// A member, bound to its source's schema.
 pub(super) struct Prepared {
     member: Member,
-    pub plan: Arc<Plan>,
+    pub outline: Outline,
     access: IndexAccess,
+    watcher: Option<Arc<dyn Watcher>>,
     cleanup: Option<Condition>,
+    turn: OwnedMutexGuard<()>,
 }
 
 pub(super) struct Stages {
     member: Member,
     resolution: Arc<Resolution>,
     writing: Writing,
+    watcher: Option<Arc<dyn Watcher>>,
+    _turn: OwnedMutexGuard<()>,
 }
 
 impl Member {
+    /// It waits for the stages of any generation that this one replaces.
     pub async fn prepare(&self, source: &dyn Source) -> Result<Prepared> {
-        let Generation { config, definition, .. } = &*self.generation;
-        let plan = Arc::new(Plan::new(definition, source.catalog())?);
-        let access = source.open_index(plan.clone()).await?;
-        source.require_watched(&Plan::watched([&*plan]))?;
+        let Generation { config, definition, equipment, turn, .. } = &*self.generation;
+        let outline = Outline::new(definition, config, source)?;
+        let (mut access, watcher) =
+            access::open(&outline, source, equipment, &self.generation.source.connections).await?;
+        if self.generation.origin() == Origin::Pushed {
+            access.builder = Arc::new(Chunked::new(Recall(self.generation.clone()), true));
+        }
+        source.require_watched(&Outline::watched([&outline]))?;
         // Only one with the file's definition is ever refilled.
-        let cleanup =
-            if *definition == config.definition { Condition::of(config, &plan)? } else { None };
-        Ok(Prepared { member: self.clone(), plan, access, cleanup })
+        let cleanup = if *definition == config.definition {
+            Condition::of(config, outline.fields())?
+        } else {
+            None
+        };
+        let turn = turn.clone().lock_owned().await;
+        Ok(Prepared { member: self.clone(), outline, access, watcher, cleanup, turn })
     }
 }
 
@@ -60,74 +75,97 @@ impl Prepared {
         force: bool,
         commit: &mut Commit,
     ) -> Result<Stages> {
-        let Self { member, plan, access, cleanup } = self;
+        let Self { member, outline, access, watcher, cleanup, turn } = self;
         let IndexAccess { resolver, builder, advice, footing } = access;
-        let (generation, journal) = (&member.generation, &member.generation.journal);
-        followed::resume(generation, &plan, footing, is_continuous, commit).await?;
-        advice.iter().for_each(|advice| tracing::warn!("{generation}: {advice}"));
+        let Member { index, generation, .. } = &member;
+        followed::resume(generation, &outline, footing, is_continuous, commit).await?;
+        advice.iter().for_each(|advice| generation.warn(format_args!("{advice}")));
         let comparison = Arc::new(Comparison {
             resolver: resolver.clone(),
             builder: builder.clone(),
             reader: generation.reader.clone(),
-            is_filtered: plan.root.filter.is_some(),
+            is_filtered: matches!(&outline, Outline::Tables(plan) if plan.root.filter.is_some()),
         });
-        let building = Arc::new(Building {
-            generation: generation.clone(),
-            builder,
-            journal: journal.clone(),
-            running: Default::default(),
-        });
-        let fields = Field::all_of(&plan.root);
-        let writing = Writing { index: member.index.clone(), building, fields, force };
+        let building = Building::new(generation, builder);
+        let writing = Writing { index: index.clone(), building, fields: outline.fields(), force };
         let resolution = Arc::new(Resolution {
             generation: generation.clone(),
-            plan,
+            outline,
+            index: index.clone(),
             resolver,
             comparison,
             cleanup,
-            journal: journal.clone(),
+            journal: generation.journal.clone(),
             force,
             running: Default::default(),
         });
-        Ok(Stages { member, resolution, writing })
+        Ok(Stages { member, resolution, writing, watcher, _turn: turn })
     }
 }
 
 impl Stages {
-    /// From now on it gets every change. That must be so before its load begins.
-    pub async fn join(&self, selector: &Selector) {
-        let selected = (self.member.generation.clone(), self.resolution.plan.clone());
-        selector.generations.write().await.push(selected);
+    /// What the selector needs. It must have that before the stages run, for a load to miss nothing.
+    pub fn selected(&self) -> Selected {
+        let Member { generation, _worker, .. } = self.member.clone();
+        Selected { generation, outline: self.resolution.outline.clone(), _worker }
     }
 
-    /// Returns, with nothing of it left running, at `ending`, on an error, or when it is retired.
-    pub async fn run(
-        self,
-        bus: &Bus,
-        selector: &Selector,
-        ending: &watch::Sender<bool>,
-    ) -> Result<()> {
-        let (Self { resolution, writing, .. }, generation) = (&self, &self.member.generation);
+    /// Returns, with nothing of it left running, at `ending`, on an error, or when it has ended.
+    pub async fn run(self, bus: &Bus, ending: &watch::Sender<bool>) -> Result<()> {
+        let generation = &self.member.generation;
+        let ended = || async {
+            let mut ending = ending.subscribe();
+            tokio::select! {
+                () = generation.until(|duty| duty.has_ended) => {}
+                _ = ending.wait_for(|ending| *ending) => {}
+            }
+        };
+        let mut outcome = Ok(());
+        while outcome.is_ok() {
+            tokio::select! {
+                biased;
+                () = ended() => break,
+                () = generation.until(|duty| !duty.is_paused) => {}
+            }
+            let _active = generation.active.subscribe();
+            let stop = async {
+                tokio::select! {
+                    () = ended() => {}
+                    () = generation.until(|duty| duty.is_paused) => {}
+                }
+            };
+            if !generation.duty.borrow().is_paused {
+                outcome = self.run_until(bus, stop).await;
+                generation.clear_running_stages();
+            }
+        }
+        if generation.duty.borrow().has_ended {
+            generation.sink.close();
+        }
+        outcome
+    }
+
+    async fn run_until(&self, bus: &Bus, stop: impl Future<Output = ()>) -> Result<()> {
+        let (Self { resolution, writing, watcher, .. }, generation) =
+            (self, &self.member.generation);
         let subscriptions = [resolution.subscribe(bus)?, writing.building.subscribe(bus)?];
         generation.comparison.send_replace(Some(resolution.comparison.clone()));
-        let own_ending = watch::Sender::new(false);
+        let ending = watch::Sender::new(false);
         let resolving = async {
-            let mut ending = ending.subscribe();
+            let owner = generation.equipment.puller.as_ref().zip(watcher.as_ref());
+            let retrying =
+                owner.map(|(puller, watcher)| writing.building.keep_retrying(puller, &**watcher));
             let outcome = tokio::select! {
                 failed = resolution.run(bus) => failed.map(drop),
-                () = generation.until(|duty| duty.is_retired) => Ok(()),
-                _ = ending.wait_for(|ending| *ending) => Ok(()),
+                Some(never) = OptionFuture::from(retrying) => match never {},
+                () = stop => Ok(()),
             };
             generation.comparison.send_replace(None);
-            own_ending.send_replace(true);
+            ending.send_replace(true);
             outcome
         };
-        let (outcome, ()) = tokio::join!(resolving, writing.run(bus, &own_ending));
+        let (outcome, ()) = tokio::join!(resolving, writing.run(bus, &ending));
         futures::future::join_all(subscriptions.map(Subscription::abort)).await;
-        // Any other must go on being selected for until the source's position stands still.
-        if generation.duty.borrow().is_retired {
-            selector.generations.write().await.retain(|(it, _)| !Arc::ptr_eq(it, generation));
-        }
         outcome
     }
 }

@@ -1,5 +1,6 @@
 //! How an index is doing.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Parked, ParkedDocuments};
 use crate::error::{Error, Result};
 use crate::index::{Generation, Index, Lineup, Obstacle, Progress, Stage, Verification, Way};
-use crate::journal::age;
+use crate::journal::{ALERTS, age, now};
 use crate::lock;
 
 const PARKED_SHOWN: u32 = 20;
@@ -19,12 +20,18 @@ const COUNT_PATIENCE: Duration = Duration::from_secs(2);
 pub struct IndexStatus {
     /// The index.
     pub name: String,
+    /// Its tenant.
+    pub tenant: Option<String>,
     /// What it is doing.
     pub state: IndexState,
     /// How many documents can be found in it; while its sink does not answer, the last known number.
     pub documents: u64,
     /// How many documents and links are known to need work. A large fan-out shows only in part.
     pub backlog: u64,
+    /// What the work and the parked documents of all its generations take in the log.
+    pub backlog_bytes: u64,
+    /// What they may take.
+    pub backlog_budget_bytes: u64,
     /// How long the oldest unfinished work has waited, in seconds.
     pub lag_seconds: f64,
     /// How much log its source keeps for rea, if that is PostgreSQL.
@@ -35,6 +42,8 @@ pub struct IndexStatus {
     pub parked_documents: Vec<Parked>,
     /// What is wrong now or, if nothing is, what last went wrong since the start.
     pub last_error: Option<String>,
+    /// Why it may be wrong, though it has no source to be mended from.
+    pub alert: Option<String>,
     /// The generation that readers use, which all of the above is about.
     pub generation: u32,
     /// Whether that differs from the file, because a rebuild was cancelled or rolled back.
@@ -75,6 +84,8 @@ pub struct RebuildStatus {
 pub enum RebuildState {
     /// It is loading, or catching up.
     Filling,
+    /// It waits for a client to finish its load.
+    Receiving,
     /// It is full, and a check holds the switch back.
     Held,
     /// Something fails that may pass, and is being retried.
@@ -110,6 +121,8 @@ pub enum IndexState {
     Syncing,
     /// It is going through all of its rows, and applying changes meanwhile.
     Loading,
+    /// Someone has paused it.
+    Paused,
     /// Something fails that may pass, and is being retried.
     Retrying,
     /// It waits for a person.
@@ -119,9 +132,14 @@ pub enum IndexState {
 }
 
 impl IndexState {
+    pub(super) fn of(generation: &Generation) -> Self {
+        let problem = generation.health.borrow().problem().cloned();
+        state(generation, problem.as_ref())
+    }
+
     /// Whether nothing is wrong with it now.
     pub fn is_working(self) -> bool {
-        matches!(self, Self::Ready | Self::Syncing | Self::Loading)
+        matches!(self, Self::Ready | Self::Syncing | Self::Loading | Self::Paused)
     }
 }
 
@@ -137,23 +155,33 @@ impl IndexStatus {
             let health = serving.health.borrow();
             (health.problem().or(count_error.as_ref()).cloned(), health.last_error.clone())
         };
+        let bytes = |it: &Arc<Generation>| {
+            log.total(&[it.topics.all(), it.topics.spaces().into()].concat()).bytes
+        };
         let retained_bytes = *lock(&serving.source.retained_bytes);
         Ok(Self {
             name: index.name().into(),
-            state: state(serving, problem.as_ref()).await?,
+            tenant: serving.config.budget.as_ref().map(|budget| budget.tenant.clone()),
+            backlog_bytes: lineup.all().iter().map(bytes).sum(),
+            backlog_budget_bytes: serving.config.share.disk,
+            alert: index.journal().get(ALERTS, &serving.key).await?,
+            state: state(serving, problem.as_ref()),
             documents: index.last_count.load(Relaxed),
             backlog: backlog.items,
             lag_seconds: backlog
                 .oldest_origin
                 .map_or(0.0, |origin| age(origin).as_millis() as f64 / 1e3),
             retained_bytes,
-            parked: log.count(&serving.topics.parked).await?,
+            parked: serving.parked(),
             parked_documents: parked.of_serving().list(None, PARKED_SHOWN).await?,
-            last_error: problem.map(|problem| problem.to_string()).or(last_error),
+            last_error: problem
+                .filter(|_| !lineup.roster.is_paused)
+                .map(|it| it.to_string())
+                .or(last_error),
             generation: serving.number,
-            differs_from_file: index.has_declined(&lineup),
-            rebuild: RebuildStatus::of(index, &lineup).await?,
-            other: OtherGeneration::of(index, &lineup).await?,
+            differs_from_file: lineup.has_declined(),
+            rebuild: RebuildStatus::of(index, &lineup),
+            other: OtherGeneration::of(&lineup),
             verifying: index.verifying.progress(),
             verification: index.last_verification().await?,
         })
@@ -161,12 +189,13 @@ impl IndexStatus {
 }
 
 impl RebuildStatus {
-    async fn of(index: &Index, lineup: &Lineup) -> Result<Option<Self>> {
-        let Some((next, rebuild)) = lineup.next().zip(lineup.roster.rebuild()) else {
-            return Ok(None);
-        };
+    fn of(index: &Index, lineup: &Lineup) -> Option<Self> {
+        let (next, rebuild) = lineup.next().zip(lineup.roster.rebuild())?;
         let own = next.health.borrow().problem().cloned().map(Obstacle::Failed);
         let (state, problem) = match own.or(index.rebuilding.obstacle()) {
+            Some(Obstacle::Held(_)) | None if rebuild.way == (Way::Load { is_finished: false }) => {
+                (RebuildState::Receiving, None)
+            }
             None => (RebuildState::Filling, None),
             Some(Obstacle::Held(reason)) => (RebuildState::Held, Some(reason)),
             Some(Obstacle::Failed(Error::Transient(cause))) => {
@@ -177,56 +206,54 @@ impl RebuildStatus {
                 (RebuildState::Misconfigured, Some(cause))
             }
         };
-        Ok(Some(Self {
+        Some(Self {
             generation: next.number,
             state,
             is_rollback: rebuild.way == Way::Rollback,
             progress: index.rebuilding.progress(),
             rate_limit: rebuild.options.rate.filter(|rate| *rate > 0),
-            parked: next.journal.log.count(&next.topics.parked).await?,
+            parked: next.parked(),
             problem,
-        }))
+        })
     }
 }
 
 impl OtherGeneration {
-    async fn of(index: &Index, lineup: &Lineup) -> Result<Option<Self>> {
-        let Some(other) = lineup.other.as_ref().filter(|_| lineup.next().is_none()) else {
-            return Ok(None);
-        };
+    fn of(lineup: &Lineup) -> Option<Self> {
+        let other = lineup.other.as_ref().filter(|_| lineup.next().is_none())?;
         let problem = other.health.borrow().problem().cloned();
         let has_served = lineup.roster.other.as_ref().is_some_and(|other| other.left.is_some());
-        Ok(Some(Self {
+        Some(Self {
             generation: other.number,
-            state: state(other, problem.as_ref()).await?,
+            state: state(other, problem.as_ref()),
             can_roll_back: has_served && !problem.as_ref().is_some_and(Error::needs_a_person),
-            seconds_left: index.grace_left(lineup).map(|left| left.as_secs_f64().round()),
+            seconds_left: lineup
+                .grace_ends()
+                .map(|ends| ends.saturating_sub(now()).as_secs_f64().round()),
             problem: problem.map(|problem| problem.to_string()),
-        }))
+        })
     }
 }
 
-async fn state(generation: &Generation, problem: Option<&Error>) -> Result<IndexState> {
+fn state(generation: &Generation, problem: Option<&Error>) -> IndexState {
     let Generation { journal, topics, .. } = generation;
-    let has_work = async |topics: &[&str]| {
-        journal.log.backlog(topics).await.map(|backlog| backlog.oldest_origin.is_some())
-    };
-    Ok(match problem {
+    let has_work = |topics: &[&str]| journal.log.total(topics).bytes > 0;
+    match problem {
+        _ if generation.duty.borrow().is_paused => IndexState::Paused,
         Some(Error::Invalid(_)) => IndexState::Misconfigured,
         Some(Error::Blocked(_)) => IndexState::Blocked,
         Some(Error::Transient(_)) => IndexState::Retrying,
-        None if !generation.is_open() || has_work(&topics.loads.both()).await? => {
-            IndexState::Loading
-        }
-        None if has_work(&topics.all()).await? => IndexState::Syncing,
+        None if !generation.is_open() || has_work(&topics.loads.both()) => IndexState::Loading,
+        None if has_work(&topics.all()) => IndexState::Syncing,
         None => IndexState::Ready,
-    })
+    }
 }
 
 /// A sink that is silent is left to the generation's own task to report.
 async fn recount(index: &Index, serving: &Generation) -> Result<()> {
     if !serving.health.borrow().is_failing(Stage::Sink)
-        && let Ok(count) = tokio::time::timeout(COUNT_PATIENCE, index.reader.count()).await
+        && let Ok(count) =
+            tokio::time::timeout(COUNT_PATIENCE, serving.equipment.reader.count()).await
     {
         index.last_count.store(count?, Relaxed);
     }

@@ -15,8 +15,6 @@ use crate::sink::{Bookmark, Expectation, Field, Session, SinkError};
 
 /// How soon a sink that has failed is opened again.
 const OPEN_AGAIN: Duration = Duration::from_secs(1);
-/// How soon an index that is deleted while nothing is written is noticed.
-const PROBE_EVERY: Duration = Duration::from_secs(2);
 /// How long an engine may take over its last commit. What is left is still in the log.
 const LAST_COMMIT: Duration = Duration::from_secs(1);
 /// Disturbances are in a row unless the index was left alone for this long between them.
@@ -119,7 +117,10 @@ impl Writing {
             Err(disturbed @ SinkError::Disturbed(_)) => return Ok(Err(disturbed)),
             opened => opened.map_err(Error::from_opening)?,
         };
-        followed::begin_owed_load(generation).await?;
+        if !followed::begin_owed_load(generation).await? {
+            index.discard(generation).await?;
+            return Err(Error::Transient("it is no longer needed".into()));
+        }
         generation.is_outdated.store(session.is_outdated(), SeqCst);
         index.opened(generation, &survey, self.force).await?;
         Ok(Ok(session))
@@ -177,7 +178,11 @@ impl Writing {
             if is_fine {
                 probes.pass(request);
             }
-            let _ = tokio::time::timeout(PROBE_EVERY, probes.request_after(request)).await;
+            let _ = tokio::time::timeout(
+                self.index.context.probe_every(),
+                probes.request_after(request),
+            )
+            .await;
         }
     }
 

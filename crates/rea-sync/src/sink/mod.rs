@@ -61,6 +61,9 @@ pub trait Sink: Send + Sync {
     /// Says what later sessions are for. A sink that takes any document has no use for it.
     fn expect(&self, _: Expectation) {}
 
+    /// Lets go of what would keep another sink from opening the same index.
+    fn close(&self) {}
+
     /// The current session; or a new one, if that has failed. An engine's is replaced only after
     /// another call to `expect`, so whoever makes those decides when writing goes on.
     async fn session(&self) -> Result<Arc<dyn Session>, SinkError>;

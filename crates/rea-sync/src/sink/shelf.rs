@@ -74,7 +74,8 @@ impl Vouch {
 /// It makes no request.
 pub(crate) fn shelf(config: &Config, index: &IndexConfig) -> Result<Arc<dyn Shelf>, Error> {
     let Some(Placement { sink, mapping }) = &index.placement else {
-        return Ok(Arc::new(EmbeddedShelf::new(index_folder(&config.data_dir, &index.name))));
+        let folder = index_folder(&config.data_dir, &index.name);
+        return Ok(Arc::new(EmbeddedShelf::new(folder, index.share.memory as usize / 2)));
     };
     let (client, owner) = (Client::new(sink)?, Owner::of(config, index));
     let (name, mapping) = (index.name.clone(), mapping.clone());

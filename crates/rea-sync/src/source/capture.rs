@@ -81,7 +81,7 @@ pub(crate) async fn capture(
             for change in changes {
                 if topic.is_empty() || change.table() != table {
                     table = change.table().into();
-                    topic = format!("change.{source}.{}", topic_token(&table));
+                    topic = self::topic(source, &table);
                 }
                 bus.publish(&topic, Captured::Change(change)).await?;
             }
@@ -116,8 +116,8 @@ pub(crate) async fn capture(
 }
 
 /// A table's name may hold anything; a topic's token may not.
-fn topic_token(table: &str) -> String {
+pub(crate) fn topic(source: &str, table: &str) -> String {
     let letters = table.chars().map(|letter| if letter.is_alphanumeric() { letter } else { '_' });
     let token: String = letters.take(MAX_TABLE_TOKEN_BYTES / 4).collect();
-    if token.is_empty() { "_".into() } else { token }
+    format!("change.{source}.{}", if token.is_empty() { "_" } else { &token })
 }

@@ -4,6 +4,7 @@ mod capture;
 mod expression;
 mod feed;
 mod mysql;
+mod nowhere;
 mod pace;
 mod postgres;
 mod server;
@@ -17,10 +18,17 @@ use async_trait::async_trait;
 use crate::build::Builder;
 use crate::config::{Location, SourceConfig};
 use crate::error::{Error, Result};
-use crate::plan::{Catalog, Plan, Watched};
-use crate::resolve::Resolver;
-pub(crate) use capture::{Barriers, Captured, capture};
+use crate::plan::{Catalog, JoinId, Plan, Watch, Watched};
+use crate::resolve::{Found, Resolver};
+use crate::value::Values;
+pub(crate) use capture::{Barriers, Captured, capture, topic};
 pub(crate) use feed::{Change, Feed, Following, Page, Position, RowChange, Shape};
+pub(crate) use tokens::{Dialect, Parameterized};
+
+/// The source of indexes that follow no database.
+pub(crate) fn nowhere() -> Arc<dyn Source> {
+    Arc::new(nowhere::Nowhere::default())
+}
 
 pub(crate) async fn connect(config: &SourceConfig, deployment: &str) -> Result<Arc<dyn Source>> {
     match &config.location {
@@ -35,6 +43,11 @@ pub(crate) async fn connect(config: &SourceConfig, deployment: &str) -> Result<A
 pub(crate) trait Source: Send + Sync {
     fn catalog(&self) -> &Catalog;
 
+    fn dialect(&self) -> Dialect;
+
+    /// Checks the rules' queries.
+    async fn open_watch(&self, watch: Arc<Watch>) -> Result<WatchAccess>;
+
     /// Checks the plan's own SQL, and prepares its queries.
     async fn open_index(&self, plan: Arc<Plan>) -> Result<IndexAccess>;
 
@@ -46,12 +59,19 @@ pub(crate) trait Source: Send + Sync {
     fn advice(&self) -> Vec<String>;
 
     /// The statements that add what rea needs to the schema. None if it is all there.
-    fn setup_script(&self, watched: &Watched, keep_journal_mode: bool) -> Result<Vec<String>>;
+    fn setup_script(&self, _: &Watched, _keep_journal_mode: bool) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
 
     /// The statements that remove all that setup added for this deployment.
-    fn teardown_script(&self) -> Result<Vec<String>>;
+    fn teardown_script(&self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
 
-    async fn apply(&self, script: Vec<String>) -> Result<()>;
+    async fn apply(&self, script: Vec<String>) -> Result<()> {
+        debug_assert!(script.is_empty(), "it needs nothing in the schema");
+        Ok(())
+    }
 
     /// Claims the feed for this process, and starts it after `saved`. Its changes carry the
     /// watched columns of the watched tables.
@@ -77,4 +97,29 @@ pub(crate) struct IndexAccess {
     /// which table has the name, its partitions, its columns' types. When it differs from the
     /// last run's, the index is compared with its tables.
     pub footing: Vec<u8>,
+}
+
+pub(crate) struct WatchAccess {
+    pub watcher: Arc<dyn Watcher>,
+    /// As in [`IndexAccess`], of the columns that ids are found by.
+    pub footing: Vec<u8>,
+}
+
+/// A source's part in an index whose owner builds the documents.
+#[async_trait]
+pub(crate) trait Watcher: Send + Sync {
+    /// As [`Resolver::parents`], by a rule's `keys_query`.
+    async fn keys(
+        &self,
+        rule: JoinId,
+        links: Vec<Values>,
+        after: Option<Values>,
+        limit: usize,
+    ) -> Result<Vec<Found>>;
+
+    /// Waits until the source shows every commit of which the feed has told. Returns how far a
+    /// replica must have got to show them too, if it can have replicas.
+    async fn visible_position(&self) -> Result<Option<String>> {
+        Ok(None)
+    }
 }

@@ -1,7 +1,7 @@
 //! Just enough reading of SQL to find its top-level parts.
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Dialect {
+pub(crate) enum Dialect {
     Sqlite,
     Postgres,
     /// With neither `ANSI_QUOTES` nor `NO_BACKSLASH_ESCAPES`.
@@ -45,6 +45,13 @@ impl Token<'_> {
     }
 }
 
+/// A query whose parameters are written `:name`.
+pub(crate) struct Parameterized {
+    /// The SQL before, between and after them.
+    pub pieces: Vec<String>,
+    pub names: Vec<String>,
+}
+
 /// SQLite stops there too.
 const MAX_NESTING: usize = 1_000;
 
@@ -54,8 +61,38 @@ impl Dialect {
         format!("{quote}{}{quote}", name.replace(quote, &quote.repeat(2)))
     }
 
+    pub fn parameterized(self, sql: &str) -> Result<Parameterized, String> {
+        let sql = sql.trim_end_matches(|letter: char| letter == ';' || letter.is_whitespace());
+        let tokens = self.tokens(sql).ok_or("a quote or a parenthesis is unmatched")?;
+        let mut all = flatten(&tokens);
+        if all.iter().any(|token| token.is(";")) {
+            return Err("write one SELECT".into());
+        }
+        all.sort_by_key(|token| token.start);
+        let (mut pieces, mut names, mut rest) = (Vec::new(), Vec::new(), 0);
+        for pair in all.windows(2) {
+            let (colon, next) = (pair[0], pair[1]);
+            let is_parameter = colon.is(":")
+                && next.start == colon.start + 1
+                && !sql[..colon.start].ends_with(':');
+            if let Some(name) = next.as_name().filter(|_| is_parameter) {
+                pieces.push(sql[rest..colon.start].into());
+                names.push(name.into());
+                rest = next.start + next.text.len();
+            }
+        }
+        if names.is_empty() {
+            return Err(
+                "it does not use the changed row; name its columns as in `WHERE estate_id = :id`"
+                    .into(),
+            );
+        }
+        pieces.push(sql[rest..].into());
+        Ok(Parameterized { pieces, names })
+    }
+
     /// Splits SQL into tokens, without its comments. `None` if a quote or a parenthesis is unmatched.
-    pub fn tokens(self, sql: &str) -> Option<Vec<Token<'_>>> {
+    pub(super) fn tokens(self, sql: &str) -> Option<Vec<Token<'_>>> {
         let mut open: Vec<(usize, Vec<Token<'_>>)> = Vec::new();
         let (mut tokens, mut at) = (Vec::new(), 0);
         while let Some(first) = sql[at..].chars().next() {

@@ -7,6 +7,7 @@ use rea_sync::{Config, Script, StartOptions};
 use rusqlite::Connection;
 
 use super::run::{serve, start, stop_signal};
+use crate::arguments::ConfigFile;
 use crate::output::{Failure, Outcome, failed, print};
 
 const TRADE_EVERY: Duration = Duration::from_millis(500);
@@ -37,7 +38,7 @@ pub async fn demo() -> Outcome {
             }
         }
     });
-    serve(&service, server, stop).await
+    serve(&service, server, ConfigFile { config: file, only: Vec::new() }, stop).await
 }
 
 fn cannot(error: impl std::fmt::Display) -> Failure {

@@ -18,6 +18,7 @@ type Result<T, E = SinkError> = std::result::Result<T, E>;
 
 pub struct EmbeddedShelf {
     dir: PathBuf,
+    buffer_bytes: usize,
     /// By generation.
     open: Arc<Mutex<BTreeMap<u32, Arc<EmbeddedSink>>>>,
 }
@@ -30,8 +31,8 @@ struct GenerationSink {
 }
 
 impl EmbeddedShelf {
-    pub fn new(dir: PathBuf) -> Self {
-        Self { dir, open: Arc::default() }
+    pub fn new(dir: PathBuf, buffer_bytes: usize) -> Self {
+        Self { dir, buffer_bytes, open: Arc::default() }
     }
 
     fn sink(&self, number: u32) -> Option<Arc<EmbeddedSink>> {
@@ -44,7 +45,7 @@ impl EmbeddedShelf {
         if self.sink(number).is_none() || !format::exists(&folder)? {
             let deleted = lock(&self.open).remove(&number);
             drop(deleted);
-            let sink = Arc::new(EmbeddedSink::open(&folder)?);
+            let sink = Arc::new(EmbeddedSink::with_buffer(&folder, self.buffer_bytes)?);
             lock(&self.open).insert(number, sink);
         }
         Ok(())
@@ -55,6 +56,11 @@ impl EmbeddedShelf {
 impl Sink for GenerationSink {
     fn expect(&self, _: Expectation) {
         self.is_expected.store(true, SeqCst);
+    }
+
+    fn close(&self) {
+        let sink = lock(&self.shelf.open).remove(&self.number);
+        drop(sink);
     }
 
     async fn session(&self) -> Result<Arc<dyn Session>> {

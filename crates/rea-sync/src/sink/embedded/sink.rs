@@ -27,6 +27,7 @@ pub struct EmbeddedSink {
 struct Shared {
     dir: PathBuf,
     identity: String,
+    buffer_bytes: usize,
     writer: Mutex<Arc<Writer>>,
     /// Unlike tantivy's lock, this also covers creation, and the time between two writers.
     _lock: File,
@@ -35,6 +36,11 @@ struct Shared {
 impl EmbeddedSink {
     /// Opens the index in `dir`, or creates it. Blocks, and reads the whole index once to check it.
     pub fn open(dir: &Path) -> Result<Self, SinkError> {
+        Self::with_buffer(dir, usize::MAX)
+    }
+
+    /// As [`open`](Self::open), with about this much memory at most for documents between commits.
+    pub fn with_buffer(dir: &Path, buffer_bytes: usize) -> Result<Self, SinkError> {
         let _lock = claim(dir)?;
         let directory = WriterDirectory::open(dir).map_err(|error| explain(dir, error))?;
         if !format::exists(dir)? {
@@ -42,9 +48,12 @@ impl EmbeddedSink {
         }
         let (index, identity) = format::open(dir, directory.clone())?;
         check_files(dir, &index)?;
-        let writer = Writer::start(dir, directory, &index).map_err(|error| explain(dir, error))?;
+        let writer = Writer::start(dir, directory, &index, buffer_bytes)
+            .map_err(|error| explain(dir, error))?;
         let writer = Mutex::new(Arc::new(writer));
-        Ok(Self { shared: Arc::new(Shared { dir: dir.to_owned(), identity, writer, _lock }) })
+        Ok(Self {
+            shared: Arc::new(Shared { dir: dir.to_owned(), identity, buffer_bytes, writer, _lock }),
+        })
     }
 
     /// A reader of this index. It does not keep the sink open.
@@ -107,7 +116,8 @@ impl Shared {
                 return Err(damaged(dir, "it was replaced while rea ran"));
             }
             *writer = Arc::new(
-                Writer::start(dir, directory, &index).map_err(|error| explain(dir, error))?,
+                Writer::start(dir, directory, &index, self.buffer_bytes)
+                    .map_err(|error| explain(dir, error))?,
             );
         }
         Ok(writer.clone())

@@ -18,7 +18,9 @@ use crate::lock;
 use crate::sink::SinkError;
 
 const MAX_INDEXING_THREADS: usize = 4;
-const ARENA_BYTES_PER_THREAD: usize = 64 << 20;
+/// For each thread. tantivy takes no less, and gains little from more.
+const SMALLEST_ARENA: usize = 15_000_000;
+const LARGEST_ARENA: usize = 64 << 20;
 
 struct Queue {
     tantivy: IndexWriter<Queued>,
@@ -35,14 +37,19 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn start(dir: &Path, directory: WriterDirectory, index: &Index) -> tantivy::Result<Self> {
+    pub fn start(
+        dir: &Path,
+        directory: WriterDirectory,
+        index: &Index,
+        buffer_bytes: usize,
+    ) -> tantivy::Result<Self> {
+        let most = (buffer_bytes / SMALLEST_ARENA).clamp(1, MAX_INDEXING_THREADS);
+        let threads = std::thread::available_parallelism()?.get().min(most);
         let options = IndexWriterOptions::builder()
-            .num_worker_threads(
-                std::thread::available_parallelism()?.get().min(MAX_INDEXING_THREADS),
-            )
+            .num_worker_threads(threads)
             // Each index keeps its threads while idle, and a process may hold dozens of indexes.
             .num_merge_threads(1)
-            .memory_budget_per_thread(ARENA_BYTES_PER_THREAD)
+            .memory_budget_per_thread((buffer_bytes / threads).clamp(SMALLEST_ARENA, LARGEST_ARENA))
             .build();
         let tantivy = index.writer_with_options(options)?;
         tantivy.set_merge_policy(Box::new(TieredMerges));

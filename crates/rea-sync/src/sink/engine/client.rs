@@ -14,9 +14,8 @@ use super::Result;
 use crate::config::{Credentials, EngineKind, SinkConfig};
 use crate::error::Error;
 use crate::sink::SinkError;
-use crate::tls::{Tls, TlsMode};
+use crate::web;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// For a request that gives the engine no work. It is how soon a silent engine is noticed.
 const LOOK_TIMEOUT: Duration = Duration::from_secs(10);
 const WORK_TIMEOUT: Duration = Duration::from_secs(60);
@@ -57,18 +56,7 @@ impl Client {
             value.set_sensitive(true);
             headers.insert(AUTHORIZATION, value);
         }
-        let mode =
-            if sink.url.starts_with("https:") { TlsMode::VerifyFull } else { TlsMode::Disable };
-        let tls = Tls { mode, ca_file: sink.ca_file.clone() }.client_config()?;
-        // Neither a redirect nor a proxy from the environment may take the credentials elsewhere.
-        let http = reqwest::Client::builder()
-            .redirect(reqwest::redirect::Policy::none())
-            .no_proxy()
-            .tls_backend_preconfigured(tls)
-            .default_headers(headers)
-            .connect_timeout(CONNECT_TIMEOUT)
-            .build()
-            .map_err(|error| unusable(&error))?;
+        let http = web::client(sink.url.starts_with("https:"), sink.ca_file.clone(), headers)?;
         Ok(Self { http, sink: Arc::new(sink.clone()) })
     }
 
@@ -112,8 +100,7 @@ impl Client {
     }
 
     fn unreachable(&self, error: &reqwest::Error) -> SinkError {
-        let causes = std::iter::successors(Some(error as &dyn std::error::Error), |e| e.source());
-        let cause = causes.skip(1).last().map_or("the request failed".into(), ToString::to_string);
+        let cause = web::cause(error);
         self.unavailable(if error.is_timeout() {
             "it did not answer in time; check the engine's load, and the network".into()
         } else if cause.contains("certificate") {

@@ -9,6 +9,8 @@ mod fields;
 pub(super) mod search;
 mod session;
 
+use std::path::PathBuf;
+
 use async_trait::async_trait;
 use sha2::{Digest, Sha256};
 
@@ -84,22 +86,24 @@ pub(crate) fn generation_in(name: &str) -> Option<(&str, u32)> {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Owner {
     pub deployment: String,
-    /// A digest of the database's address. Most deployments keep the default name, and this keeps
+    /// A digest of the address of the database, or else of the owner's API or the `data_dir`. Most deployments keep the default name, and this keeps
     /// one on a test database from filling the index of one in production.
     pub database: String,
 }
 
 impl Owner {
     pub fn of(config: &Config, index: &IndexConfig) -> Self {
-        let sources = config.sources.iter().filter(|source| source.name == index.definition.source);
-        let addresses = sources.map(|source| match &source.location {
-            Location::Sqlite(path) => format!("{:?}", path.canonicalize().as_ref().unwrap_or(path)),
-            server => server.to_string(),
-        });
-        Self {
-            deployment: config.name.clone(),
-            database: short_digest(&String::from_iter(addresses)),
-        }
+        let canonical =
+            |path: &PathBuf| format!("{:?}", path.canonicalize().as_ref().unwrap_or(path));
+        let source = config.sources.iter().find(|source| source.name == index.source());
+        let api = index.pull.as_ref().and_then(|pull| pull.api.as_ref());
+        let address = match (source.map(|source| &source.location), api) {
+            (Some(Location::Sqlite(path)), _) => canonical(path),
+            (Some(server), _) => server.to_string(),
+            (None, Some(api)) => api.url.to_string(),
+            (None, None) => canonical(&config.data_dir),
+        };
+        Self { deployment: config.name.clone(), database: short_digest(&address) }
     }
 
     /// Refuses an index that has no owner, that another deployment created, or that was filled from

@@ -26,7 +26,10 @@ impl Settings {
             |field: &&Field| matches!(field.kind, Boolean | Integer | Decimal | Float | Label);
         let names = |fields: Vec<&Field>| fields.into_iter().map(Field::dotted).collect::<Value>();
         let mut settings = Map::from_iter([
-            ("searchableAttributes".into(), names(searchable)),
+            (
+                "searchableAttributes".into(),
+                if fields.is_empty() { json!(["*"]) } else { names(searchable) },
+            ),
             ("filterableAttributes".into(), names(fields.iter().filter(is_filterable).collect())),
             ("pagination".into(), json!({ "maxTotalHits": MAX_TOTAL_HITS })),
         ]);

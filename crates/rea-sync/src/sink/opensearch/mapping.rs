@@ -103,7 +103,8 @@ impl Mapping {
 }
 
 fn derived(fields: &[Field]) -> Value {
-    let mut mappings = json!({ "dynamic": false });
+    let mut mappings =
+        if fields.is_empty() { of_any_fields() } else { json!({ "dynamic": false }) };
     for field in fields {
         *field.path.iter().fold(&mut mappings, |object, name| &mut object["properties"][name]) =
             of_kind(field.kind);
@@ -120,6 +121,15 @@ fn derived(fields: &[Field]) -> Value {
         settings["mapping.depth.limit"] = depth.into();
     }
     json!({ "settings": settings, "mappings": mappings })
+}
+
+/// For documents that are supplied. The engine's own guesses would make a price whose first value
+/// is whole an integer, and a text whose first value looks like a date reject all others.
+fn of_any_fields() -> Value {
+    let template = |(found, kind): (&str, ColumnKind)| json!({ found: { "match_mapping_type": found, "mapping": of_kind(kind) } });
+    let kinds =
+        [("string", ColumnKind::Text), ("long", ColumnKind::Float), ("double", ColumnKind::Float)];
+    json!({ "date_detection": false, "dynamic_templates": kinds.map(template) })
 }
 
 /// A value beyond a type's range, such as a year of five digits, stays in the document and is not indexed.

@@ -19,10 +19,11 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 
-use super::{Feed, Following, IndexAccess, Position, Source, server};
-use crate::config::Servers;
+use super::{Dialect, Feed, Following, IndexAccess, Position, Source, WatchAccess, server};
+use crate::config::{MAX_CONNECTIONS, Servers};
 use crate::error::{Error, Result};
-use crate::plan::{Catalog, Plan, Watched};
+use crate::plan::{Catalog, Plan, Watch, Watched};
+use crate::tenant::SHARED_CONNECTIONS;
 use connection::Pool;
 use gtid::Gtids;
 use query::Queries;
@@ -30,11 +31,10 @@ use schema::{Calls, Schema};
 use settings::{Settings, Status};
 use visibility::{Coordinates, Told};
 
-const READING_SESSIONS: usize = 8;
-/// Apart from those, so that busy indexes cannot hold up the feed.
+/// Apart from those that read documents, so that busy indexes cannot hold up the feed.
 const FEED_SESSIONS: usize = 2;
 /// With the binlog's and the watchman's.
-const ALL_SESSIONS: usize = READING_SESSIONS + FEED_SESSIONS + 2;
+const ALL_SESSIONS: usize = SHARED_CONNECTIONS + FEED_SESSIONS + 2;
 
 /// What the feed and the queries share.
 struct Database {
@@ -79,7 +79,7 @@ pub(super) async fn connect(servers: &Servers, deployment: &str) -> Result<Arc<d
     let catalog = schema.catalog();
     let database = Arc::new(Database { settings, schema, told, primary, calls: Mutex::default() });
 
-    let pool = Pool::new(servers.reading(), READING_SESSIONS).giving_way();
+    let pool = Pool::new(servers.reading(), MAX_CONNECTIONS as usize).giving_way();
     let queries = Arc::new(Queries {
         database: database.clone(),
         pool,
@@ -100,9 +100,20 @@ impl Source for Mysql {
         &self.catalog
     }
 
+    fn dialect(&self) -> Dialect {
+        Dialect::Mysql
+    }
+
+    async fn open_watch(&self, watch: Arc<Watch>) -> Result<WatchAccess> {
+        let watched = watch.watched();
+        self.database.require_whole_tables(&watched).await?;
+        let footing = self.database.schema.footing(&watched, &Calls::new());
+        server::open_watch(self.queries.clone(), watch, footing).await
+    }
+
     async fn open_index(&self, plan: Arc<Plan>) -> Result<IndexAccess> {
         let schema = &self.database.schema;
-        self.database.require_whole_tables(&Plan::watched([&*plan])).await?;
+        self.database.require_whole_tables(&plan.watched()).await?;
         self.queries.check_columns(&plan)?;
         let calls = self.queries.check_expressions(&plan.root).await?;
         let mut access =
@@ -115,7 +126,7 @@ impl Source for Mysql {
     }
 
     fn obstacles(&self, watched: &Watched) -> Vec<Error> {
-        let elsewhere = if self.servers.replica.is_some() { READING_SESSIONS } else { 0 };
+        let elsewhere = if self.servers.replica.is_some() { SHARED_CONNECTIONS } else { 0 };
         self.database.settings.obstacles(&self.database.schema, watched, ALL_SESSIONS - elsewhere)
     }
 
@@ -125,19 +136,6 @@ impl Source for Mysql {
             .filter_map(|address| address.advice())
             .chain(self.database.settings.advice())
             .collect()
-    }
-
-    fn setup_script(&self, _: &Watched, _: bool) -> Result<Vec<String>> {
-        Ok(Vec::new())
-    }
-
-    fn teardown_script(&self) -> Result<Vec<String>> {
-        Ok(Vec::new())
-    }
-
-    async fn apply(&self, script: Vec<String>) -> Result<()> {
-        debug_assert!(script.is_empty(), "the binlog needs nothing in the schema");
-        Ok(())
     }
 
     async fn follow(&self, watched: &Watched, saved: Option<Position>) -> Result<Following> {

@@ -49,6 +49,10 @@ impl Told {
         mark.coordinates = mark.coordinates.max(coordinates);
     }
 
+    pub fn gtids(&self) -> String {
+        self.mark().gtids.to_string()
+    }
+
     fn mark(&self) -> MutexGuard<'_, Mark> {
         crate::lock(&self.mark)
     }

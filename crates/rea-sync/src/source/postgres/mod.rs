@@ -20,10 +20,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{Feed, Following, IndexAccess, Position, Source, server};
+use super::{Dialect, Feed, Following, IndexAccess, Position, Source, WatchAccess, server};
 use crate::config::Servers;
 use crate::error::{Error, Result};
-use crate::plan::{Catalog, Plan, Watched};
+use crate::plan::{Catalog, Plan, Watch, Watched};
 use connection::Connection;
 use reader::{Pool, Reader};
 use schema::Schema;
@@ -60,13 +60,23 @@ impl Source for Postgres {
         &self.database.schema.catalog
     }
 
+    fn dialect(&self) -> Dialect {
+        Dialect::Postgres
+    }
+
+    async fn open_watch(&self, watch: Arc<Watch>) -> Result<WatchAccess> {
+        let watched = watch.watched();
+        let reader = Arc::new(Reader::new(&self.database, &watched));
+        server::open_watch(reader, watch, self.database.schema.footing(&watched)).await
+    }
+
     async fn open_index(&self, plan: Arc<Plan>) -> Result<IndexAccess> {
         let functions = expression::check(&plan.root, &self.database).await?;
-        let reader = Arc::new(Reader::new(&self.database, &plan));
+        let reader = Arc::new(Reader::new(&self.database, &plan.used));
         server::open_index(
             &reader,
             &plan,
-            [self.database.schema.footing(&plan), functions].concat(),
+            [self.database.schema.footing(&plan.used), functions].concat(),
         )
         .await
     }

@@ -9,21 +9,23 @@ use async_trait::async_trait;
 use futures::TryStreamExt;
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_postgres::types::PgLsn;
 use tokio_postgres::{SimpleQueryMessage, SimpleQueryRow};
 
 use super::Database;
 use super::connection::{Connection, PATIENCE, explain, within};
+use super::form::{Type, input};
 use super::query::{Query, aliased};
 use super::visibility::{Commits, Snapshot};
 use crate::build::Row;
+use crate::config::MAX_CONNECTIONS;
 use crate::error::{Error, Result};
 use crate::lock;
-use crate::plan::{Plan, Side};
+use crate::plan::{KeysQuery, Rule, Side, Watched};
 use crate::source::server::{Paging, Problem, Select, Server, Visit};
 use crate::source::tokens::operand;
 use crate::value::{Value, Values};
 
-const MAX_CONNECTIONS: usize = 12;
 /// Long enough to read a large table that lacks an index.
 const QUERY_PATIENCE: Duration = Duration::from_secs(600);
 const VISIBLE_WITHIN: Duration = Duration::from_secs(5);
@@ -40,7 +42,7 @@ pub(super) struct Pool {
 
 impl Default for Pool {
     fn default() -> Self {
-        Self { idle: Mutex::default(), room: Arc::new(Semaphore::new(MAX_CONNECTIONS)) }
+        Self { idle: Mutex::default(), room: Arc::new(Semaphore::new(MAX_CONNECTIONS as usize)) }
     }
 }
 
@@ -56,8 +58,8 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    pub fn new(database: &Arc<Database>, plan: &Plan) -> Self {
-        let tables = plan.used.keys().map(|table| &*database.schema.table(table).sql_name);
+    pub fn new(database: &Arc<Database>, used: &Watched) -> Self {
+        let tables = used.keys().map(|table| &*database.schema.table(table).sql_name);
         // The locks come before the snapshot: to an older one, a table that was rewritten looks empty.
         let begin = format!(
             "BEGIN; SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() - '0/0' END; COMMIT; \
@@ -107,8 +109,8 @@ impl Reader {
         Ok(commits.xids.iter().all(|xid| snapshot.shows(*xid)))
     }
 
-    /// The types of a query's columns.
-    async fn describe(&self, table: &str, sql: &str) -> Result<Vec<u32>> {
+    /// The types of a query's columns. `unfit` words the error for one that the server finds fault with.
+    async fn describe(&self, sql: &str, unfit: impl FnOnce(&str) -> Error) -> Result<Vec<u32>> {
         let admin = &self.database.admin;
         match within(PATIENCE, &admin.address, admin.client.prepare(sql)).await? {
             Ok(prepared) => {
@@ -116,16 +118,22 @@ impl Reader {
             }
             Err(error) => Err(match error.as_db_error() {
                 Some(said)
-                    if said.code().code().starts_with("42") && said.code().code() != "42501" =>
+                    if ["42", "22", "0A"].contains(&&said.code().code()[..2])
+                        && said.code().code() != "42501" =>
                 {
-                    Error::Invalid(format!(
-                        "table `{table}` cannot be read as defined: {}; correct its joins and `order_by`",
-                        said.message()
-                    ))
+                    unfit(said.message())
                 }
                 _ => explain(&admin.address, &error),
             }),
         }
+    }
+
+    /// The SQL for a value of one of a rule's columns.
+    fn parameter(&self, rule: &Rule, nth: usize, literal: &str) -> String {
+        format!(
+            "{literal}::{}",
+            self.database.schema.table(&rule.table).column(&rule.link[nth]).of_type.cast
+        )
     }
 }
 
@@ -133,9 +141,16 @@ impl Reader {
 impl Server for Reader {
     type Query = Query;
     type Snapshot = Lease;
+    type IdType = Type;
 
     async fn compile(&self, select: Select<'_>) -> Result<Query> {
         let (schema, mut types) = (&self.database.schema, Vec::new());
+        let unfit = |problem: &str| {
+            Error::Invalid(format!(
+                "table `{}` cannot be read as defined: {problem}; correct its joins and `order_by`",
+                select.table
+            ))
+        };
         if let Some(node) = select.node.filter(|node| !node.computed.is_empty()) {
             let computed = Vec::from_iter(node.computed.iter().map(|(_, sql)| operand(&sql.text)));
             let sql = format!(
@@ -143,11 +158,11 @@ impl Server for Reader {
                 computed.join(", "),
                 aliased(schema.table(select.table))
             );
-            let oids = self.describe(select.table, &sql).await?;
+            let oids = self.describe(&sql, unfit).await?;
             types.extend(oids.into_iter().map(|oid| schema.resolve(oid, -1).0));
         }
         let query = Query::new(schema, &select, types);
-        self.describe(select.table, &query.sql(&[], None)).await?;
+        self.describe(&query.sql(&[], None), unfit).await?;
         Ok(query)
     }
 
@@ -208,6 +223,50 @@ impl Server for Reader {
             }
             _ => Err(explain(address, &error).into()),
         }
+    }
+
+    async fn check_rule(&self, rule: &Rule) -> Result<Option<Type>> {
+        let Some(query) = &rule.query else { return Ok(None) };
+        let (null, unfit) =
+            (|nth| self.parameter(rule, nth, "NULL"), |problem: &str| query.error(problem).into());
+        query.require_one_column(self.describe(&query.sql(null), unfit).await?.len())?;
+        let oids = self.describe(&query.page(null, None, 1), unfit).await?;
+        Ok(Some(self.database.schema.resolve(oids[0], -1).0))
+    }
+
+    async fn find_keys(
+        &self,
+        Lease { connection, .. }: &mut Lease,
+        rule: &Rule,
+        (query, ids): (&KeysQuery, &Type),
+        link: &Values,
+        after: Option<&Value>,
+        limit: usize,
+    ) -> Result<Vec<Value>> {
+        let literal = |value: &Value| escape_literal(&input(value));
+        let sql = query.page(
+            |nth| self.parameter(rule, nth, &literal(&link[nth])),
+            after.map(literal).as_deref(),
+            limit,
+        );
+        let answer =
+            within(QUERY_PATIENCE, &connection.address, connection.client.simple_query(&sql))
+                .await?;
+        let id = |message| match message {
+            SimpleQueryMessage::Row(row) => Some(ids.value(row.try_get(0).unwrap_or_default())),
+            _ => None,
+        };
+        let found = answer
+            .map_err(|error| explain(&connection.address, &error))?
+            .into_iter()
+            .filter_map(id);
+        Ok(found
+            .collect::<Result<_, _>>()
+            .map_err(|problem| query.error(&format!("an id {problem}")))?)
+    }
+
+    fn position(&self) -> String {
+        PgLsn::from(self.database.visibility.pending().lsn).to_string()
     }
 
     async fn release(&self, Lease { connection, _room }: Lease) {

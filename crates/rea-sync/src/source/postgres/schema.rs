@@ -12,7 +12,7 @@ use super::setup::Publication;
 use super::slot::Slot;
 use crate::error::Result;
 use crate::journal::encode;
-use crate::plan::{Catalog, Column, ForeignKey, Plan, Table, Watched};
+use crate::plan::{Catalog, Column, ForeignKey, Table, Watched};
 
 /// Differs whenever anything that rea reads of the relation `c` may.
 const STAMP: &str = "concat_ws(' ', c.oid, relname, relnamespace, relreplident, relacl, relrowsecurity,
@@ -299,7 +299,7 @@ impl Schema {
         family
     }
 
-    pub fn footing(&self, plan: &Plan) -> Vec<u8> {
+    pub fn footing(&self, used: &Watched) -> Vec<u8> {
         let of_table = |(table, used): (&String, &std::collections::BTreeSet<String>)| {
             let members = self.family(table).into_iter();
             let members = members
@@ -307,7 +307,7 @@ impl Schema {
             let versions = used.iter().map(|column| &self.table(table).column(column).version);
             (members.collect::<Vec<_>>(), versions.collect::<Vec<_>>())
         };
-        encode(&(&self.publication.version, plan.used.iter().map(of_table).collect::<Vec<_>>()))
+        encode(&(&self.publication.version, used.iter().map(of_table).collect::<Vec<_>>()))
     }
 
     /// Whether these tables are still as they were read.

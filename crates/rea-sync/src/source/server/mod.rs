@@ -3,6 +3,7 @@
 
 mod builder;
 mod resolver;
+mod watcher;
 
 use std::sync::Arc;
 
@@ -11,10 +12,11 @@ use async_trait::async_trait;
 use super::IndexAccess;
 use crate::build::{Chunked, Row};
 use crate::error::{Error, Result};
-use crate::plan::{Join, Node, Plan, Side};
+use crate::plan::{Join, KeysQuery, Node, Plan, Rule, Side};
 use crate::value::{Value, Values};
 use builder::ServerBuilder;
 use resolver::{ById, ServerResolver};
+pub(super) use watcher::open_watch;
 
 /// One query. Its rows are grouped by tag, in rising order.
 pub(super) struct Select<'a> {
@@ -85,6 +87,8 @@ pub(super) type Visit<'a> = &'a mut (dyn FnMut(&dyn Row) -> Result<(), String> +
 pub(super) trait Server: Send + Sync + 'static {
     type Query: Send + Sync;
     type Snapshot: Send;
+    /// Of the ids that a `keys_query` selects.
+    type IdType: Send + Sync;
 
     /// Fails, with `Error::Invalid` or `Error::Blocked`, if the query could never work.
     async fn compile(&self, select: Select<'_>) -> Result<Self::Query>;
@@ -102,6 +106,23 @@ pub(super) trait Server: Send + Sync + 'static {
         paging: Option<Paging<'_>>,
         visit: Visit<'_>,
     ) -> Result<(), Problem>;
+
+    /// Fails as `compile` does. `None` if the rule has no query.
+    async fn check_rule(&self, rule: &Rule) -> Result<Option<Self::IdType>>;
+
+    /// The first `limit` ids above `after` that a rule's query gives for one link.
+    async fn find_keys(
+        &self,
+        snapshot: &mut Self::Snapshot,
+        rule: &Rule,
+        query: (&KeysQuery, &Self::IdType),
+        link: &Values,
+        after: Option<&Value>,
+        limit: usize,
+    ) -> Result<Vec<Value>>;
+
+    /// How far the feed has told, in the form that the database's own functions take.
+    fn position(&self) -> String;
 
     /// Ends the transaction. A snapshot that is dropped instead must not be used again.
     async fn release(&self, snapshot: Self::Snapshot);

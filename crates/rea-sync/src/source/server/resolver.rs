@@ -9,6 +9,7 @@ use crate::build::Row;
 use crate::error::{Error, Result};
 use crate::plan::{JoinId, Node, Plan, Side};
 use crate::resolve::{Found, Resolver};
+use crate::sink::Ids;
 use crate::value::{Values, id_of, parts_of};
 
 /// Finds a root table's rows by their documents' ids.
@@ -168,9 +169,9 @@ impl<S: Server> Resolver for ServerResolver<S> {
         self.parents[join].read(&self.by_id.server, &wanted, paging).await
     }
 
-    async fn keys(&self, after: Option<Values>, limit: usize) -> Result<Vec<Found>> {
-        let paging = Paging { after: after.as_ref(), limit };
-        self.all_keys.read(&self.by_id.server, &[], paging).await
+    async fn ids(&self, from: Option<Values>, count: usize) -> Result<Ids<Values>> {
+        let paging = Paging { after: from.as_ref(), limit: count };
+        Ok(Found::listing(self.all_keys.read(&self.by_id.server, &[], paging).await?, count))
     }
 
     async fn count(&self) -> Result<u64> {

@@ -3,7 +3,7 @@
 //! The row at the saved position is never pruned, and its nonce is saved with the position. If that
 //! row is gone or different, changes may be missing: the table overflowed or was made anew, or the
 //! file was restored from a backup. Any change of schema counts the same, since a migration can
-//! rewrite a table while its triggers are off.
+//! rewrite a table while its triggers are off; but for a setup that has only added triggers.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -16,7 +16,7 @@ use super::claim::Claim;
 use super::database::{BUSY_TIMEOUT, Database, blocking, values};
 use super::json::shown;
 use super::sql;
-use super::triggers::{LEADING_COLUMNS, parse_shape};
+use super::triggers::{LEADING_COLUMNS, SETUP, parse_shape};
 use crate::error::{Error, Result};
 use crate::lock;
 use crate::source::{Change, Feed, Following, Page, Position, RowChange, Shape};
@@ -87,6 +87,7 @@ pub(super) async fn follow(
             )));
         }
         let position = reader.position();
+        let resumed = reader.after_setups(saved).map_err(|error| database.explain(&error))?;
         let feed = SqliteFeed {
             database,
             reader: Arc::new(Mutex::new(reader)),
@@ -97,7 +98,7 @@ pub(super) async fn follow(
         };
         Ok(Following {
             feed: Box::new(feed),
-            is_continuous: saved.as_ref() == Some(&position),
+            is_continuous: resumed.as_ref() == Some(&position),
             position,
         })
     })
@@ -119,6 +120,27 @@ impl Reader {
             (self.seq, self.nonce) = newest;
         }
         Ok(true)
+    }
+
+    /// `saved`, with the version of the schema that the setups since then have led to.
+    fn after_setups(&self, saved: Option<Position>) -> rusqlite::Result<Option<Position>> {
+        let Some((seq, nonce, mut version)) = saved.and_then(|it| it.read::<(u64, i64, i64)>())
+        else {
+            return Ok(None);
+        };
+        if version != self.database.schema.version {
+            let query = format!(
+                "SELECT old1, new1 FROM {} WHERE seq > ? AND op = ? ORDER BY seq",
+                self.table
+            );
+            for setup in
+                self.connection.prepare(&query)?.query_map((seq, SETUP), |row| row.try_into())?
+            {
+                let (before, after): (i64, Option<i64>) = setup?;
+                version = after.filter(|_| before == version).unwrap_or(version);
+            }
+        }
+        Ok(Some(Position::new(&(seq, nonce, version))))
     }
 
     fn is_anchored(&self) -> rusqlite::Result<bool> {
@@ -145,10 +167,14 @@ impl Reader {
             format!("SELECT * FROM {} WHERE seq > ? ORDER BY seq LIMIT {PAGE_ROWS}", self.table);
         let mut statement = snapshot.prepare_cached(&query)?;
         let mut rows = statement.query([self.seq])?;
-        let mut changes = Vec::new();
+        let (mut changes, from) = (Vec::new(), self.seq);
         while let Some(row) = rows.next()? {
             (self.seq, self.nonce) = (row.get(0)?, row.get(1)?);
-            let (json, op) = (row.get_ref(2)?.as_str()?, row.get_ref(3)?.as_str()?);
+            let op = row.get_ref(3)?.as_str()?;
+            if op == SETUP {
+                continue;
+            }
+            let json = row.get_ref(2)?.as_str()?;
             let shape = match self.shapes.get(json) {
                 Some(known) => known,
                 None => self.shapes.entry(json.into()).or_insert(parse_shape(json).map(Arc::new)),
@@ -168,7 +194,7 @@ impl Reader {
             let (changed, committed_ms) = (None, None);
             changes.push(Change::Row(RowChange { shape, before, after, changed, committed_ms }));
         }
-        let position = (!changes.is_empty()).then(|| self.position());
+        let position = (self.seq > from).then(|| self.position());
         Ok(Some(Page { changes, position, offset: self.seq }))
     }
 

@@ -13,21 +13,23 @@ mod resolver;
 mod schema;
 mod sql;
 mod triggers;
+mod watcher;
 
 use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{Feed, Following, IndexAccess, Position, Source};
+use super::{Dialect, Feed, Following, IndexAccess, Position, Source, WatchAccess};
 use crate::build::{ChunkReader, Chunked};
 use crate::error::{Error, Result};
-use crate::plan::{Catalog, Plan, Watched};
+use crate::plan::{Catalog, Plan, Watch, Watched};
 use builder::SqliteBuilder;
 use claim::Claim;
 use database::Database;
 use resolver::SqliteResolver;
 use triggers::Triggers;
+use watcher::SqliteWatcher;
 
 pub(super) struct Sqlite {
     database: Arc<Database>,
@@ -48,6 +50,15 @@ impl Sqlite {
 impl Source for Sqlite {
     fn catalog(&self) -> &Catalog {
         &self.database.schema.catalog
+    }
+
+    fn dialect(&self) -> Dialect {
+        Dialect::Sqlite
+    }
+
+    async fn open_watch(&self, watch: Arc<Watch>) -> Result<WatchAccess> {
+        let watcher = Arc::new(SqliteWatcher::open(&self.database, watch).await?);
+        Ok(WatchAccess { watcher, footing: Vec::new() })
     }
 
     async fn open_index(&self, plan: Arc<Plan>) -> Result<IndexAccess> {

@@ -13,6 +13,7 @@ use super::sql;
 use crate::error::Result;
 use crate::plan::{JoinId, Plan, Side};
 use crate::resolve::{Found, Resolver};
+use crate::sink::Ids;
 use crate::value::{Value, Values, id_of, parts_of};
 
 pub(super) struct SqliteResolver {
@@ -215,8 +216,10 @@ impl Resolver for SqliteResolver {
         .await
     }
 
-    async fn keys(&self, after: Option<Values>, limit: usize) -> Result<Vec<Found>> {
-        self.read(move |queries, connection| queries.all_keys.read(connection, after, limit)).await
+    async fn ids(&self, from: Option<Values>, count: usize) -> Result<Ids<Values>> {
+        let page =
+            self.read(move |queries, connection| queries.all_keys.read(connection, from, count));
+        Ok(Found::listing(page.await?, count))
     }
 
     async fn count(&self) -> Result<u64> {

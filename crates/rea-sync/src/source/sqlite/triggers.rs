@@ -18,6 +18,8 @@ use crate::source::Shape;
 const FORMAT: &str = "/* rea change table, format 1 */";
 /// `seq`, `nonce`, `shape` and `op`.
 pub(super) const LEADING_COLUMNS: usize = 4;
+/// The `op` of a row whose first two values are the schema's versions before and after a setup.
+pub(super) const SETUP: &str = "S";
 /// While rea is stopped the application's own writes trim the table to this many rows. A service
 /// that is further behind than that compares the indexes with the tables instead.
 const MAX_ROWS: u32 = 1_000_000;
@@ -93,7 +95,30 @@ impl<'a> Triggers<'a> {
         }
         wanted.retain(|name, statement| !self.is_in_place(name, statement));
         script.extend(wanted.into_values());
+        if !script.is_empty() && self.only_adds(watched)? {
+            let version = "(SELECT schema_version FROM pragma_schema_version)";
+            script.insert(0, format!(
+                "-- This row tells a running rea that the next change of schema loses nothing.\n\
+                 INSERT INTO {table} (op, old1) VALUES ('{SETUP}', {version})"
+            ));
+            script.push(format!(
+                "UPDATE {table} SET new1 = {version} WHERE seq = (SELECT max(seq) FROM {table})"
+            ));
+        }
         Ok(script)
+    }
+
+    /// Whether something is being followed, and all of that is among `watched`.
+    fn only_adds(&self, watched: &Watched) -> Result<bool> {
+        let installed = Vec::from_iter(
+            self.schema.tables.keys().filter_map(|table| self.installed_shape(table)),
+        );
+        let stays = |shape: &Shape| {
+            watched
+                .get(&shape.table)
+                .is_some_and(|columns| shape.columns.iter().all(|c| columns.contains(c)))
+        };
+        Ok(self.change_table()?.is_some() && !installed.is_empty() && installed.iter().all(stays))
     }
 
     pub fn teardown(&self) -> Result<Vec<String>> {

@@ -1,6 +1,7 @@
 //! Running the queries that find and build documents.
 
 mod expression;
+mod keys;
 mod rows;
 mod sql;
 
@@ -19,7 +20,7 @@ use super::schema::Table;
 use super::{Database, visibility};
 use crate::config::Text;
 use crate::error::{Error, Result};
-use crate::plan::Side;
+use crate::plan::{KeysQuery, Rule, Side};
 use crate::source::server::{Paging, Problem, Select, Server, Visit};
 use crate::value::{Value, Values, write_json};
 use rows::Found;
@@ -143,6 +144,7 @@ fn is_fault_of_data(error: &mysql_async::ServerError) -> bool {
 impl Server for Queries {
     type Query = Query;
     type Snapshot = Lease;
+    type IdType = Form;
 
     async fn compile(&self, select: Select<'_>) -> Result<Query> {
         let Database { schema, settings, .. } = &*self.database;
@@ -215,6 +217,26 @@ impl Server for Queries {
             }
         }
         Ok(())
+    }
+
+    async fn check_rule(&self, rule: &Rule) -> Result<Option<Form>> {
+        self.try_rule(rule).await
+    }
+
+    async fn find_keys(
+        &self,
+        lease: &mut Lease,
+        rule: &Rule,
+        query: (&KeysQuery, &Form),
+        link: &Values,
+        after: Option<&Value>,
+        limit: usize,
+    ) -> Result<Vec<Value>> {
+        self.run_rule(lease, rule, query, link, after, limit).await
+    }
+
+    fn position(&self) -> String {
+        self.database.told.gtids()
     }
 
     async fn release(&self, lease: Lease) {
