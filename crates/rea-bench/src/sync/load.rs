@@ -10,10 +10,10 @@ use super::Catalog;
 use crate::report::{median, verdict};
 
 const TARGET: f64 = 0.7;
-const MEGABYTES_PER_THREAD: [usize; 2] = [50, 300];
+pub(super) const MEGABYTES_PER_THREAD: [usize; 2] = [50, 300];
 
 /// Returns documents a second, with one commit at the end.
-fn tantivy_alone(
+pub(super) fn tantivy_alone(
     catalog: &Catalog,
     documents: &[(String, String)],
     megabytes: usize,

@@ -73,13 +73,14 @@ pub(super) async fn wait(
     let timeout = request.timeout.map_or(Ok(Duration::MAX), Duration::try_from_secs_f64);
     let timeout = timeout
         .map_err(|_| Error::Invalid("`timeout` must be a number of seconds, 0 or more".into()))?;
-    api.follow_file().await;
-    let caught_up = match &caller.indexes(&api, &request.indexes)?[..] {
-        [] => Some(true),
-        indexes => {
-            tokio::time::timeout(timeout, api.service.wait(indexes)).await.ok().transpose()?
+    let waiting = async {
+        api.follow_file().await;
+        match &caller.indexes(&api, &request.indexes)?[..] {
+            [] => Ok(true),
+            indexes => api.service.wait(indexes).await,
         }
     };
+    let caught_up = tokio::time::timeout(timeout, waiting).await.ok().transpose()?;
     let code = match caught_up {
         Some(true) => StatusCode::OK,
         Some(false) => StatusCode::SERVICE_UNAVAILABLE,

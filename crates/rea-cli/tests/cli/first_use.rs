@@ -140,8 +140,7 @@ fn the_demo_prints_an_address_that_works_and_keeps_changing() {
     let address = lines.find(|line| line.contains("http://")).unwrap();
     let (base, token) = address.trim().split_once("#token=").unwrap();
     let search = |query: &str| -> Value {
-        let request =
-            crate::http::client().get(format!("{base}indexes/products/search")).bearer_auth(token);
+        let request = HTTP.get(format!("{base}indexes/products/search")).bearer_auth(token);
         request.query(&[("q", query), ("limit", "100")]).send().unwrap().json().unwrap()
     };
     assert_eq!(

@@ -2,14 +2,10 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use reqwest::blocking::{Client, RequestBuilder};
-use serde_json::{Value, json};
+use reqwest::blocking::RequestBuilder;
+use serde_json::json;
 
 use crate::support::*;
-
-pub fn client() -> Client {
-    Client::builder().no_proxy().timeout(PATIENCE).build().unwrap()
-}
 
 struct Api {
     site: Site,
@@ -25,24 +21,6 @@ impl Api {
         );
         Self { _running: site.start(), site }
     }
-
-    fn anonymous(&self, request: &str) -> RequestBuilder {
-        let (method, path) = request.split_once(' ').unwrap();
-        client().request(
-            method.parse().unwrap(),
-            format!("http://{}{path}", self.site.read("rea-data/address").trim()),
-        )
-    }
-
-    fn call(&self, request: &str, body: &str) -> (u16, Value) {
-        let response = self
-            .anonymous(request)
-            .bearer_auth(self.site.read("rea-data/token").trim())
-            .body(body.to_owned())
-            .send()
-            .unwrap();
-        (response.status().as_u16(), response.json().unwrap())
-    }
 }
 
 #[test]
@@ -57,15 +35,15 @@ fn only_the_token_opens_the_data() {
         "GET /other",
     ] {
         assert_eq!(
-            (code(api.anonymous(request)), code(api.anonymous(request).bearer_auth("guess"))),
+            (code(api.site.request(request)), code(api.site.request(request).bearer_auth("guess"))),
             (401, 401)
         );
     }
     for request in ["GET /", "GET /search.js", "GET /search.css", "GET /healthz"] {
         assert_eq!(
             (
-                code(api.anonymous(request)),
-                code(api.anonymous(request).header("host", "localhost:1"))
+                code(api.site.request(request)),
+                code(api.site.request(request).header("host", "localhost:1"))
             ),
             (200, 200)
         );
@@ -73,7 +51,8 @@ fn only_the_token_opens_the_data() {
     let token = api.site.read("rea-data/token");
     assert_eq!(
         code(
-            api.anonymous("GET /status")
+            api.site
+                .request("GET /status")
                 .bearer_auth(token.trim())
                 .header("host", "localhost.example")
         ),
@@ -89,19 +68,19 @@ fn only_the_token_opens_the_data() {
 #[test]
 fn documents_can_be_searched_paged_and_fetched() {
     let api = Api::new();
-    let (code, found) = api.call("GET /indexes/main/search?q=tea+-black&limit=1&offset=1", "");
+    let (code, found) = api.site.call("GET /indexes/main/search?q=tea+-black&limit=1&offset=1", "");
     assert_eq!((code, &found["total"], &found["hits"][0]["id"]), (200, &json!(2), &json!("a/b c")));
     let red = json!({ "id": "a/b c", "doc": { "id": "a/b c", "name": "Red tea" } });
-    assert_eq!(api.call("GET /indexes/main/docs/a%2Fb%20c", ""), (200, red));
+    assert_eq!(api.site.call("GET /indexes/main/docs/a%2Fb%20c", ""), (200, red));
 
     api.site.sql("DELETE FROM t WHERE id = '2'");
-    let (code, waited) = api.call("POST /wait", r#"{"indexes": ["main"], "timeout": 100}"#);
+    let (code, waited) = api.site.call("POST /wait", r#"{"indexes": ["main"], "timeout": 100}"#);
     assert_eq!(
         (code, &waited["caught_up"], &waited["indexes"][0]["documents"]),
         (200, &json!(true), &json!(2))
     );
-    assert_eq!(api.call("GET /indexes/main/docs/2", "").0, 404);
-    assert_eq!(api.call("GET /status", "").1["indexes"][0]["state"], "ready");
+    assert_eq!(api.site.call("GET /indexes/main/docs/2", "").0, 404);
+    assert_eq!(api.site.call("GET /status", "").1["indexes"][0]["state"], "ready");
 }
 
 #[test]
@@ -116,7 +95,7 @@ fn a_wrong_request_gets_its_cause() {
         ("POST /wait", "{", 400, "must be empty, or like"),
         ("POST /wait", r#"{"timeout": -1}"#, 400, "seconds"),
     ] {
-        let answer = api.call(request, body);
+        let answer = api.site.call(request, body);
         assert!(
             answer.0 == code && answer.1["error"].as_str().unwrap().contains(cause),
             "{request}: {answer:?}"
@@ -128,8 +107,8 @@ fn a_wrong_request_gets_its_cause() {
 fn health_and_wait_tell_when_an_index_needs_a_person() {
     let api = Api::new();
     api.site.sql("DROP TRIGGER _rea_default__t__update");
-    let (code, waited) = api.call("POST /wait", "");
+    let (code, waited) = api.site.call("POST /wait", "");
     assert_eq!((code, &waited["indexes"][0]["state"]), (503, &json!("blocked")));
-    assert_eq!(api.anonymous("GET /healthz").send().unwrap().status(), 503);
-    assert_eq!(api.call("GET /indexes/main/search?q=tea", "").1["total"], 3);
+    assert_eq!(api.site.request("GET /healthz").send().unwrap().status(), 503);
+    assert_eq!(api.site.call("GET /indexes/main/search?q=tea", "").1["total"], 3);
 }

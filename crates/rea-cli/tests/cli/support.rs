@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Lines};
 use std::path::PathBuf;
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::process::{Child, ChildStdout, Command, Output, Stdio};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+use reqwest::blocking::{Client, RequestBuilder};
 use rusqlite::Connection;
 use serde_json::Value;
 use tempfile::TempDir;
@@ -47,6 +49,18 @@ pub struct Ran {
     pub out: String,
     pub err: String,
 }
+
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
+        let [out, err] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        assert!(!err.contains("panicked"), "{err}");
+        Self { code: output.status.code().unwrap(), out, err }
+    }
+}
+
+pub static HTTP: LazyLock<Client> =
+    LazyLock::new(|| Client::builder().no_proxy().timeout(PATIENCE).build().unwrap());
 
 /// Dropping it kills the process with SIGKILL.
 pub struct Running(pub Child);
@@ -136,11 +150,25 @@ impl Site {
     }
 
     pub fn rea(&self, arguments: &[&str]) -> Ran {
-        let output = self.command(arguments).output().unwrap();
-        let [out, err] =
-            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        assert!(!err.contains("panicked"), "{err}");
-        Ran { code: output.status.code().unwrap(), out, err }
+        self.command(arguments).output().unwrap().into()
+    }
+
+    /// For the running service, given as `METHOD /path`. It has no token.
+    pub fn request(&self, line: &str) -> RequestBuilder {
+        let (method, path) = line.split_once(' ').unwrap();
+        let url = format!("http://{}{path}", self.read("rea-data/address").trim());
+        HTTP.request(method.parse().unwrap(), url)
+    }
+
+    /// Sends it with the operator's token. An answer that is not JSON is null.
+    pub fn call(&self, line: &str, body: &str) -> (u16, Value) {
+        self.call_as(&self.read("rea-data/token"), line, body)
+    }
+
+    pub fn call_as(&self, token: &str, line: &str, body: &str) -> (u16, Value) {
+        let answer =
+            self.request(line).bearer_auth(token.trim()).body(body.to_owned()).send().unwrap();
+        (answer.status().as_u16(), answer.json().unwrap_or_default())
     }
 
     #[track_caller]

@@ -7,6 +7,7 @@ mod engines;
 #[path = "../cli/model.rs"]
 mod model;
 mod mysql;
+mod platform;
 mod postgres;
 mod rebuilds;
 mod sources;

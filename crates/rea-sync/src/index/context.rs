@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::sync::{Semaphore, watch};
 
-use crate::config::{Config, IndexConfig, SourceConfig};
+use crate::config::{Config, IndexConfig, Location, SourceConfig};
 use crate::error::Result;
 use crate::journal::Journal;
 use crate::lock;
@@ -108,6 +108,10 @@ impl Equipment {
 }
 
 impl Upstream {
+    pub fn has_a_slot(&self) -> bool {
+        self.config.as_ref().is_some_and(|config| matches!(config.location, Location::Postgres(_)))
+    }
+
     pub fn new(config: Option<SourceConfig>) -> Arc<Self> {
         let (barriers, retained_bytes, joined) = Default::default();
         let connections = Arc::new(Semaphore::new(SHARED_CONNECTIONS));

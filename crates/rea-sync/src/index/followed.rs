@@ -183,7 +183,8 @@ pub(crate) async fn begin_owed_load(generation: &Generation) -> Result<bool> {
             "comparing every document with its source"
         };
         generation.info(format_args!("{doing}, as {}", reason.text()));
-        generation.setbacks.fetch_add(1, SeqCst);
+        let counter = if reason == Reason::Gap { &generation.gaps } else { &generation.setbacks };
+        counter.fetch_add(1, SeqCst);
     }
     let mut commit = Commit::default();
     commit.put(FOLLOWED, key, encode(&followed));

@@ -53,6 +53,8 @@ pub(crate) struct Generation {
     pub active: watch::Sender<()>,
     /// Counts the times that work already done, or logged, was replaced by a load with a later origin.
     pub setbacks: AtomicU64,
+    /// Counts the loads for missed changes. They undo nothing, so an earlier wait need not cover them.
+    pub gaps: AtomicU64,
     /// How many ids of loads and fan-outs this process has dealt with.
     pub bulk_done: AtomicU64,
     /// Whether its sink has said that it would get another mapping now.
@@ -156,7 +158,7 @@ impl Generation {
         let (sink, reader) = equipment.shelf.clone().generation(*number);
         let (duty, health, probes, retries, setbacks, bulk_done, is_outdated) = Default::default();
         let (comparison, untouched, hurried, hurry_begun, is_open) = Default::default();
-        let (has_reconcile_pending, active) = Default::default();
+        let (has_reconcile_pending, active, gaps) = Default::default();
         let (turn, workers) =
             earlier.map(|it| (it.turn.clone(), it.workers.clone())).unwrap_or_default();
         let generation = Self {
@@ -178,6 +180,7 @@ impl Generation {
             turn,
             active,
             setbacks,
+            gaps,
             bulk_done,
             is_outdated,
             comparison,
@@ -239,6 +242,11 @@ impl Generation {
 
     fn bytes(&self, names: &[&str], parts: u64) -> (u64, u64) {
         (self.journal.log.total(names).bytes, self.duty.borrow().disk_bytes / parts)
+    }
+
+    /// It grows whenever a load is found to be owed.
+    pub fn loads_owed(&self) -> u64 {
+        self.setbacks.load(SeqCst) + self.gaps.load(SeqCst)
     }
 
     pub fn parked(&self) -> u64 {

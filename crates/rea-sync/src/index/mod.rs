@@ -20,7 +20,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use rea_log::Commit;
-use tokio::sync::{Mutex, MutexGuard, RwLock, watch};
+use tokio::sync::{Mutex, MutexGuard, Notify, RwLock, watch};
 use tokio::time::Instant;
 
 use crate::config::Definition;
@@ -41,6 +41,7 @@ pub use verify::{Findings, Verification, VerifyOptions};
 
 /// A search that was routed just before a switch must not find the old generation ahead of the new.
 const HOLD_AFTER_SWITCH: Duration = Duration::from_millis(500);
+const PATIENCE_WITH_A_SINK: Duration = Duration::from_millis(500);
 
 pub(crate) struct Index {
     name: String,
@@ -52,6 +53,8 @@ pub(crate) struct Index {
     lineup: watch::Sender<Arc<Lineup>>,
     /// Held from reading the roster to storing another. It has the generations that were retired.
     editing: Mutex<Vec<Arc<Generation>>>,
+    /// Ends a look at the sink that keeps a pause or an edited file waiting for `editing`.
+    impatience: Notify,
     /// Read while records are stored, so that none misses a generation that begins just then.
     intake: RwLock<()>,
     incoming: AtomicU64,
@@ -173,6 +176,7 @@ impl Index {
             context: context.clone(),
             lineup: watch::Sender::new(Arc::new(lineup)),
             editing,
+            impatience: Notify::new(),
             intake,
             incoming,
         });
@@ -180,9 +184,20 @@ impl Index {
         Ok(this)
     }
 
+    /// Does not wait long for a sink that hangs.
+    async fn editing_soon(&self) -> Editing<'_> {
+        let mut editing = std::pin::pin!(self.editing.lock());
+        loop {
+            match tokio::time::timeout(PATIENCE_WITH_A_SINK, &mut editing).await {
+                Ok(editing) => return editing,
+                Err(_) => self.impatience.notify_waiters(),
+            }
+        }
+    }
+
     /// Goes on under an edited file. Each generation is replaced by one that takes over its work.
     pub async fn reconfigure(&self, equipment: &Arc<Equipment>) -> Result<()> {
-        let mut editing = self.editing.lock().await;
+        let mut editing = self.editing_soon().await;
         let definition =
             serving_definition(&self.lineup().roster, equipment, self.journal()).await?;
         self.edit_with(&mut editing, equipment, false, |roster, _| {
@@ -208,7 +223,7 @@ impl Index {
             Ok(())
         };
         // Held to the end, so that nobody resumes it meanwhile.
-        let mut editing = self.editing.lock().await;
+        let mut editing = self.editing_soon().await;
         self.edit(&mut editing, false, pause).await?;
         for generation in self.lineup().all().iter().filter(|_| is_paused) {
             generation.active.closed().await;

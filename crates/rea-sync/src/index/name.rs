@@ -30,7 +30,11 @@ impl Index {
     ) -> Result<Survey> {
         let vouch = self.vouch(force).await?;
         self.finish_switch(editing, &vouch).await?;
-        let survey = self.equipment().shelf.survey(&vouch).await.map_err(Error::from_opening)?;
+        let shelf = self.equipment().shelf.clone();
+        let survey = tokio::select! {
+            survey = shelf.survey(&vouch) => survey.map_err(Error::from_opening)?,
+            () = self.impatience.notified() => return Err(Error::Transient("its sink is slow to answer".into())),
+        };
         let lineup = self.lineup();
         let moved = match survey.holder {
             Holder::Generation(number) => Some(number).filter(|n| *n != lineup.serving.number),

@@ -5,7 +5,7 @@
 //! committed by then. The hold lasts until the switch is known to have happened, across a crash too.
 
 use std::convert::Infallible;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -187,7 +187,7 @@ impl Index {
             next.caught_up().await??;
             // The load is over, and the limit would only keep fan-outs behind.
             next.duty.send_modify(|duty| duty.rate = None);
-            let setbacks = next.setbacks.load(SeqCst);
+            let loads_owed = next.loads_owed();
             self.check(lineup, next, rebuild).await?;
             // All that has come in meanwhile, so that the hold has little to wait for.
             let _hurry = next.hurry();
@@ -212,7 +212,7 @@ impl Index {
                     continue;
                 }
             }
-            if next.is_open() && next.setbacks.load(SeqCst) == setbacks {
+            if next.is_open() && next.loads_owed() == loads_owed {
                 return require_none_parked(next, rebuild).await.map(|()| holding);
             }
         }

@@ -90,7 +90,15 @@ impl Crew {
         let replaced: BTreeMap<_, _>;
         (self.pipelines, replaced) = pipelines.partition(|(name, _)| is_kept(name));
         stop_all(replaced.into_values()).await;
-        *lock(&context.sources) = sources.clone();
+        let earlier = std::mem::replace(&mut *lock(&context.sources), sources.clone());
+        for (name, _) in
+            earlier.iter().filter(|(name, it)| it.has_a_slot() && !sources.contains_key(*name))
+        {
+            tracing::warn!(
+                "source `{name}` is no longer in the file, and PostgreSQL keeps WAL for its slot; run \
+                 `rea teardown` with a file that has that source alone"
+            );
+        }
         let is_removed = |index: &&Arc<Index>| config.require_index(index.name()).is_err();
         let removed = Vec::from_iter(before.indexes.iter().filter(is_removed));
         join_all(removed.iter().map(|index| index.close())).await;

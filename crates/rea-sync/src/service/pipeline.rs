@@ -27,6 +27,7 @@ const LOOK_AGAIN: Duration = Duration::from_secs(1);
 const WAIT_FOR_ALL: Duration = Duration::from_secs(5);
 /// As `LOOK_AGAIN`, for indexes that cannot run while others of their source do.
 const LOOK_AT_THE_REST: Duration = Duration::from_secs(5);
+const LOOK_AT_UNUSED: Duration = Duration::from_secs(60);
 
 pub(super) struct Pipeline {
     /// The source's.
@@ -96,7 +97,7 @@ impl Pipeline {
                 barriers.pass(request);
             }
             tokio::select! {
-                () = tokio::time::sleep(LOOK_AGAIN), if !is_idle => {}
+                () = tokio::time::sleep(if is_idle { LOOK_AT_UNUSED } else { LOOK_AGAIN }) => {}
                 _ = joined.changed() => {}
                 () = barriers.request_after(request), if !may_pass => {}
                 _ = stopping.wait_for(|stopping| *stopping) => return,
@@ -141,6 +142,13 @@ impl Pipeline {
         }
     }
 
+    /// A slot that nobody reads has its server keep WAL for ever, so one that has outlived its indexes is still read.
+    async fn read_unused(&self) -> Option<Running> {
+        self.upstream.has_a_slot().then_some(())?;
+        self.journal.log.get(POSITIONS, &self.name).await.ok()??;
+        self.start(self.connect().await.ok()?, &[], Vec::new(), false).await.ok()
+    }
+
     /// Starts the members that can run. Also returns, for each, why it cannot.
     async fn attempt(
         &self,
@@ -149,7 +157,7 @@ impl Pipeline {
         waits_for_all: bool,
     ) -> (Option<Running>, Vec<Option<Error>>) {
         if members.is_empty() {
-            return (None, Vec::new());
+            return (self.read_unused().await, Vec::new());
         }
         let source = match self.connect().await {
             Ok(source) => source,
@@ -297,6 +305,8 @@ impl Pipeline {
                 let members = self.members();
                 let is_member = |key: &str| members.iter().any(|it| it.generation.key == key);
                 selector.generations.write().await.retain(|it| is_member(&it.generation.key));
+                let is_unused =
+                    members.is_empty() && tasks.is_empty() && self.upstream.has_a_slot();
                 for member in members {
                     let generation = Arc::downgrade(&member.generation);
                     if known.iter().all(|known| !known.ptr_eq(&generation)) {
@@ -310,7 +320,7 @@ impl Pipeline {
                 }
                 tokio::select! {
                     _ = joined.changed() => {}
-                    ended = tasks.join_next() => match ended {
+                    ended = tasks.join_next(), if !is_unused => match ended {
                         None => return Ok(()),
                         Some(ended) => ended.map_err(|panic| Error::Transient(panic.to_string()))??,
                     }

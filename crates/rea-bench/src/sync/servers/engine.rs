@@ -99,6 +99,12 @@ impl Engine {
         Ok(Self { kind, url, key: key.transpose()?, client: Client::builder().no_proxy().build()? })
     }
 
+    /// The table `[sink.engine]` of `rea.toml`.
+    pub fn as_sink(&self) -> String {
+        let key = self.key.as_ref().map_or(String::new(), |key| format!("api_key = '{key}'\n"));
+        format!("[sink.engine]\nkind = '{}'\nurl = '{}'\n{key}", self.kind.name(), self.url)
+    }
+
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let request = self.client.request(method, format!("{}/{path}", self.url));
         self.key.iter().fold(request, RequestBuilder::bearer_auth)

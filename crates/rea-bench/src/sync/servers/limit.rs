@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use anyhow::ensure;
 use futures::future::try_join_all;
-use reqwest::Method;
+use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 
 use super::database::Database;
@@ -57,14 +57,12 @@ impl Limit {
         };
         let (database, commits) = server.with_copy_of(catalog, alone).await?;
 
-        let lines = |(id, json): &(_, _)| format!("{{\"index\":{{\"_id\":\"{id}\"}}}}\n{json}\n");
-        let documents = catalog.documents()?;
-        let bodies = documents.chunks(DOCUMENTS_PER_REQUEST);
-        let bodies: Vec<String> = bodies.map(|chunk| chunk.iter().map(lines).collect()).collect();
-        let mut bulk = 0.0;
+        let (documents, mut bulk) = (catalog.documents()?, 0.0);
         for _ in 0..BULK_TRIES {
-            let fill = async |index: &Index<'_>| bulk_alone(index, &bodies, catalog.albums).await;
-            bulk = engine.with_index(fill).await?.max(bulk);
+            bulk = engine
+                .with_index(async |index| bulk_alone(index, &documents).await)
+                .await?
+                .max(bulk);
         }
         Ok(Self { database, bulk, commits })
     }
@@ -75,20 +73,40 @@ impl Limit {
     }
 }
 
-async fn bulk_alone(index: &Index<'_>, bodies: &[String], albums: u32) -> anyhow::Result<f64> {
-    let (settings, properties) = opensearch_layout();
-    let layout = json!({ "settings": settings, "mappings": { "properties": properties } });
-    ask::<Value>(index.request(Method::PUT, "").json(&layout)).await?;
+/// Documents a second, up to the refresh that shows them.
+pub async fn bulk_alone(index: &Index<'_>, documents: &[(String, String)]) -> anyhow::Result<f64> {
+    let bodies =
+        bodies(documents, |id, json| format!("{{\"index\":{{\"_id\":\"{id}\"}}}}\n{json}\n"));
+    ask::<Value>(index.request(Method::PUT, "").json(&opensearch_mapping())).await?;
     let began = Instant::now();
+    send_all(&bodies, || index.request(Method::POST, "_bulk?filter_path=errors")).await?;
+    ensure!(index.count(None).await? == documents.len() as u64, "`_bulk` alone lost documents");
+    Ok(per_second(documents.len() as u32, began))
+}
+
+pub fn opensearch_mapping() -> Value {
+    let (settings, properties) = opensearch_layout();
+    json!({ "settings": settings, "mappings": { "properties": properties } })
+}
+
+pub fn bodies(documents: &[(String, String)], lines: fn(&str, &str) -> String) -> Vec<String> {
+    let body =
+        |chunk: &[(String, String)]| chunk.iter().map(|(id, json)| lines(id, json)).collect();
+    documents.chunks(DOCUMENTS_PER_REQUEST).map(body).collect()
+}
+
+pub async fn send_all(
+    bodies: &[String],
+    request: impl Fn() -> RequestBuilder,
+) -> anyhow::Result<()> {
     let send = async |first| {
         for body in bodies.iter().skip(first).step_by(REQUESTS_AT_ONCE) {
-            let request = index.request(Method::POST, "_bulk?filter_path=errors");
-            ask::<Value>(request.header("content-type", "application/x-ndjson").body(body.clone()))
-                .await?;
+            ask::<Value>(
+                request().header("content-type", "application/x-ndjson").body(body.clone()),
+            )
+            .await?;
         }
         anyhow::Ok(())
     };
-    try_join_all((0..REQUESTS_AT_ONCE).map(send)).await?;
-    ensure!(index.count(None).await? == u64::from(albums), "`_bulk` alone lost documents");
-    Ok(per_second(albums, began))
+    try_join_all((0..REQUESTS_AT_ONCE).map(send)).await.map(drop)
 }

@@ -13,7 +13,7 @@ use tokio::net::TcpListener;
 
 use super::database::{Database, Dialect};
 use super::debezium::Debezium;
-use super::phases::{Syncer, Tuning};
+use super::phases::Syncer;
 use super::rea::{Rea, find_binary};
 use super::{Options, until};
 use crate::report::{Target, median};
@@ -79,8 +79,7 @@ async fn start_rea(binary: &Path, database: &Database) -> anyhow::Result<Rea> {
     // It hangs up on every caller.
     tokio::spawn(async move { while engine.accept().await.is_ok() {} });
     let mut rea = Rea::set_up(binary, database, &config)?;
-    rea.start()?;
-    rea.follow(Tuning::Throughput).await?;
+    rea.serve().await?;
     Ok(rea)
 }
 

@@ -4,12 +4,15 @@ mod compare;
 mod database;
 mod debezium;
 mod engine;
+mod idle;
 mod limit;
 mod log;
 mod pgsync;
 mod phases;
 mod process;
 mod rea;
+mod supply;
+mod tenants;
 
 use std::fmt;
 use std::path::PathBuf;
@@ -22,18 +25,24 @@ use engine::EngineKind;
 
 const PATIENCE: Duration = Duration::from_secs(300);
 
-pub const CONTESTS: [(&str, Contest); 5] = [
+pub const CONTESTS: [(&str, Contest); 8] = [
     ("catalog", Contest::Catalog(Dialect::Postgres, EngineKind::OpenSearch)),
     ("catalog-mysql", Contest::Catalog(Dialect::Mysql, EngineKind::OpenSearch)),
     ("catalog-meilisearch", Contest::Catalog(Dialect::Postgres, EngineKind::Meilisearch)),
     ("log", Contest::Log(Dialect::Postgres)),
     ("log-mysql", Contest::Log(Dialect::Mysql)),
+    ("supply", Contest::Supply),
+    ("tenants", Contest::Tenants),
+    ("idle", Contest::Idle),
 ];
 
 #[derive(Clone, Copy)]
 pub enum Contest {
     Catalog(Dialect, EngineKind),
     Log(Dialect),
+    Supply,
+    Tenants,
+    Idle,
 }
 
 pub struct Options {
@@ -63,6 +72,9 @@ pub fn run(name: &str, contest: Contest, options: &Options) -> anyhow::Result<()
         match contest {
             Contest::Catalog(dialect, kind) => compare::run(name, dialect, kind, options).await,
             Contest::Log(dialect) => log::run(name, dialect, options).await,
+            Contest::Supply => supply::run(options).await,
+            Contest::Tenants => tenants::run(options).await,
+            Contest::Idle => idle::run(options).await,
         }
     });
     outcome.or_else(|error| {

@@ -148,6 +148,33 @@ pub async fn commit_burst(
     Ok(began)
 }
 
+/// Returns the changes, of which each `phase` has its own, and the milliseconds until each was readable.
+pub async fn time_changes(
+    albums: u32,
+    database: &Database,
+    index: &Index<'_>,
+    phase: u64,
+    goes_on: impl Fn() -> bool + Send + 'static,
+) -> anyhow::Result<(Vec<(u32, String)>, Vec<f64>)> {
+    let tracks = scattered_tracks(albums, TIMED_CHANGES.min(albums / 10), 3 + phase);
+    let renamed = |track| (track, format!("marker{phase}x{track}"));
+    let mut changes = Vec::from_iter(tracks.into_iter().map(renamed));
+    let (to_commit, mut session) = (changes.clone(), database.connect().await?);
+    let runtime = tokio::runtime::Handle::current();
+    let commit = move |change: u32| {
+        let (track, word) = to_commit[change as usize].clone();
+        runtime.block_on(session.rename_track(track, &word))?;
+        Ok((track / TRACKS_PER_ALBUM, word))
+    };
+    let is_readable = async |(id, word): &(u32, String)| {
+        Ok(index.album(*id).await?.is_some_and(|album| album.mentions(word)))
+    };
+    let numbers = (0..changes.len() as u32).take_while(move |_| goes_on());
+    let millis = latency::measure(numbers, commit, is_readable).await?;
+    changes.truncate(millis.len());
+    Ok((changes, millis))
+}
+
 impl<S: Syncer> Round<'_, S> {
     async fn prepare(&mut self, tuning: Tuning) -> anyhow::Result<()> {
         self.syncer.follow(tuning).await?;
@@ -223,28 +250,14 @@ impl<S: Syncer> Round<'_, S> {
         Ok(Some(Job { alone: timed(Arc::default()).await?, beside_changes, p99_ms }))
     }
 
-    /// Each `phase` has changes of its own.
     async fn latencies(
         &self,
         phase: u64,
         goes_on: impl Fn() -> bool + Send + 'static,
     ) -> anyhow::Result<Vec<f64>> {
-        let tracks = scattered_tracks(self.albums, TIMED_CHANGES.min(self.albums / 10), 3 + phase);
-        let renamed = |track| (track, format!("marker{phase}x{track}"));
-        let changes = Vec::from_iter(tracks.into_iter().map(renamed));
-        let (to_commit, mut session) = (changes.clone(), self.database.connect().await?);
-        let runtime = tokio::runtime::Handle::current();
-        let commit = move |change: u32| {
-            let (track, word) = to_commit[change as usize].clone();
-            runtime.block_on(session.rename_track(track, &word))?;
-            Ok((track / TRACKS_PER_ALBUM, word))
-        };
-        let is_readable = async |(id, word): &(u32, String)| {
-            Ok(self.index.album(*id).await?.is_some_and(|album| album.mentions(word)))
-        };
-        let numbers = (0..changes.len() as u32).take_while(move |_| goes_on());
-        let millis = latency::measure(numbers, commit, is_readable).await?;
-        self.mirror_renames(&changes[..millis.len()])?;
+        let (changes, millis) =
+            time_changes(self.albums, self.database, self.index, phase, goes_on).await?;
+        self.mirror_renames(&changes)?;
         Ok(millis)
     }
 

@@ -50,6 +50,14 @@ impl Process {
         .await
     }
 
+    /// How long all its threads have run, in the kernel too.
+    pub fn cpu_time(&self) -> anyhow::Result<Duration> {
+        const TICK: Duration = Duration::from_millis(10);
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.child.id()))?;
+        let times = stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(2);
+        times.map(|ticks| Ok(TICK * ticks.parse()?)).sum()
+    }
+
     /// The most that it has had resident.
     pub fn peak_megabytes(&self) -> anyhow::Result<f64> {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;

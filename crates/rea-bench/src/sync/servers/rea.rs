@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, ensure};
-use reqwest::Client;
+use reqwest::{Client, RequestBuilder};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -31,10 +31,25 @@ pub struct Api {
 }
 
 impl Api {
+    pub fn post(&self, path: &str) -> RequestBuilder {
+        self.client.post(format!("{}/{path}", self.url)).bearer_auth(&self.token)
+    }
+
+    /// Returns how many documents the first index has, once it has caught up.
+    pub async fn wait(&self) -> anyhow::Result<u64> {
+        let answer: Value = ask(self.post("wait")).await?.context("rea cannot catch up")?;
+        answer["indexes"][0]["documents"].as_u64().context("rea's answer has no count")
+    }
+
+    pub async fn status(&self) -> anyhow::Result<Value> {
+        let request = self.client.get(format!("{}/status", self.url)).bearer_auth(&self.token);
+        Ok(ask::<Value>(request).await?.unwrap_or_default()["indexes"].take())
+    }
+
     /// Has an index rebuilt or verified, and returns when that has ended well.
     pub async fn run(&self, index: &str, job: &str) -> anyhow::Result<()> {
-        let request = self.client.post(format!("{}/indexes/{index}/{job}", self.url));
-        let report: Value = ask(request.bearer_auth(&self.token)).await?.unwrap_or_default();
+        let report: Value =
+            ask(self.post(&format!("indexes/{index}/{job}"))).await?.unwrap_or_default();
         let finds_nothing = ["missing", "stale", "orphaned"].map(|kind| report[kind]["count"] == 0);
         ensure!(report["outcome"] == "switched" || finds_nothing == [true; 3], "{job}: {report}");
         Ok(())
@@ -51,19 +66,21 @@ pub fn find_binary(options: &Options) -> anyhow::Result<PathBuf> {
 }
 
 impl Rea {
-    /// `rest` is the configuration's sinks and indexes.
-    pub fn set_up(binary: &Path, database: &Database, rest: &str) -> anyhow::Result<Self> {
-        let (folder, port, name, url) =
-            (TempDir::new()?, free_port()?, database.name(), &database.url);
-        let config = format!(
-            "name = '{name}'\nlisten = '127.0.0.1:{port}'\ndata_dir = 'state'\n\
-             [source.catalog]\nurl = '{url}'\n{rest}"
-        );
+    /// `rest` is the configuration's sources, sinks and indexes.
+    pub fn new(binary: &Path, name: &str, rest: &str) -> anyhow::Result<Self> {
+        let (folder, port) = (TempDir::new()?, free_port()?);
+        let config =
+            format!("name = '{name}'\nlisten = '127.0.0.1:{port}'\ndata_dir = 'state'\n{rest}");
         std::fs::write(folder.path().join("rea.toml"), config)?;
-        Process::start("rea", Command::new(binary).args(["setup", "--yes"]), folder.path())?
-            .finish()?;
         let client = Client::builder().no_proxy().build()?;
         Ok(Self { running: None, binary: binary.into(), port, client, folder })
+    }
+
+    /// `rest` is the configuration's sinks and indexes.
+    pub fn set_up(binary: &Path, database: &Database, rest: &str) -> anyhow::Result<Self> {
+        let rest = format!("[source.catalog]\nurl = '{}'\n{rest}", database.url);
+        let rea = Self::new(binary, database.name(), &rest)?;
+        rea.command(&["setup", "--yes"]).map(|()| rea)
     }
 
     pub fn for_catalog(
@@ -71,12 +88,20 @@ impl Rea {
         database: &Database,
         index: &Index<'_>,
     ) -> anyhow::Result<Self> {
-        let (kind, url) = (index.engine.kind.name(), &index.engine.url);
-        let key =
-            index.engine.key.as_ref().map_or(String::new(), |key| format!("api_key = '{key}'"));
         let definition = definition(&index.name, "sink = 'engine'");
-        let rest = format!("[sink.engine]\nkind = '{kind}'\nurl = '{url}'\n{key}{definition}");
-        Self::set_up(binary, database, &rest)
+        Self::set_up(binary, database, &(index.engine.as_sink() + &definition))
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> anyhow::Result<()> {
+        Process::start("command", Command::new(&self.binary).args(arguments), self.folder.path())?
+            .finish()
+    }
+
+    /// Starts it, and returns once it listens.
+    pub async fn serve(&mut self) -> anyhow::Result<Api> {
+        self.start()?;
+        self.follow(Tuning::Throughput).await?;
+        self.own_api()
     }
 
     fn own_api(&self) -> anyhow::Result<Api> {
@@ -90,10 +115,9 @@ impl Rea {
 
     /// How many ids wait in the durable log for the first index, as `GET /status` says.
     pub async fn backlog(&self) -> anyhow::Result<u64> {
-        let Api { client, url, token } = self.own_api()?;
-        let request = client.get(format!("{url}/status")).bearer_auth(token);
-        let status: Value = ask(request).await?.unwrap_or_default();
-        status["indexes"][0]["backlog"].as_u64().context("rea's status has no backlog")
+        self.own_api()?.status().await?[0]["backlog"]
+            .as_u64()
+            .context("rea's status has no backlog")
     }
 }
 

@@ -31,6 +31,8 @@ pub struct Request {
 pub enum Reply {
     Answer(u16, String),
     Redirect(String),
+    /// Asks for a rest of this many seconds.
+    Later(u32),
     /// Ends the connection with no answer.
     Cut,
     /// Keeps the connection, and never answers.
@@ -135,15 +137,16 @@ fn serve(
         let (body, engine) = (String::from_utf8(body).unwrap(), engine.clone());
         let request = Request { method: method.into(), path: path.into(), headers, body, engine };
         let rule = rule.upgrade()?.read().unwrap().clone();
-        let (status, location, body) = match rule(&request) {
+        let (status, header, body) = match rule(&request) {
             Reply::Answer(status, body) => (status, String::new(), body),
             Reply::Redirect(url) => (307, format!("location: {url}\r\n"), String::new()),
+            Reply::Later(rest) => (503, format!("retry-after: {rest}\r\n"), String::new()),
             Reply::Cut => return None,
             Reply::Silence => return io::copy(&mut stream, &mut io::sink()).ok().map(drop),
         };
         let length = body.len();
         let answer =
-            format!("HTTP/1.1 {status} \r\n{location}content-length: {length}\r\n\r\n{body}");
+            format!("HTTP/1.1 {status} \r\n{header}content-length: {length}\r\n\r\n{body}");
         stream
             .get_mut()
             .write_all(answer.as_bytes())

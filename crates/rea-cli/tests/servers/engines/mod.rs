@@ -59,11 +59,7 @@ impl Setup {
 
     /// Asks the running service.
     fn api(&self, path: &str) -> (u16, Value) {
-        let [address, token] = ["rea-data/address", "rea-data/token"].map(|file| self.read(file));
-        let http = reqwest::blocking::Client::builder().no_proxy().build().unwrap();
-        let request = http.get(format!("http://{}/{path}", address.trim()));
-        let answer = request.bearer_auth(token.trim()).send().unwrap();
-        (answer.status().as_u16(), answer.json().unwrap_or_default())
+        self.call(&format!("GET /{path}"), "")
     }
 
     fn index(&self) -> &str {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Rig, TITLES, in_every_sink, title};
+use super::{TITLES, title};
 use crate::engines::Reply;
 use crate::support::*;
 

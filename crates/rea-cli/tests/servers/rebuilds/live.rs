@@ -2,7 +2,6 @@
 
 use std::sync::{Arc, RwLock, mpsc};
 
-use super::Rig;
 use crate::engines::{Gateway, Request};
 use crate::support::*;
 

@@ -4,7 +4,7 @@ use std::sync::{Mutex, mpsc};
 
 use serde_json::json;
 
-use super::{Rig, TITLES, title};
+use super::{TITLES, title};
 use crate::support::*;
 
 on_each!(shared a_batch_that_was_read_earlier_undoes_no_update_and_no_delete: opensearch, meilisearch);

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Rig, TITLES, in_every_sink, title};
+use super::{TITLES, title};
 use crate::support::*;
 
 in_every_sink!(cleanup_chooses_among_the_documents_that_a_refill_did_not_touch);

@@ -4,7 +4,7 @@ use std::sync::mpsc;
 
 use serde_json::{Value, json};
 
-use super::{Rig, TITLES, in_every_sink, title};
+use super::{TITLES, title};
 use crate::engines::Reply;
 use crate::support::*;
 

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use serde_json::{Value, json};
 
-use super::{Rig, TITLES, in_every_sink, title};
+use super::{TITLES, title};
 use crate::support::*;
 
 /// The exit code, and the ids that are missing, stale and orphaned.
@@ -15,9 +15,7 @@ fn verify(rig: &Rig, flags: &str) -> (i32, Value) {
 }
 
 fn metrics(rig: &Rig) -> String {
-    let http = reqwest::blocking::Client::builder().no_proxy().build().unwrap();
-    let url = format!("http://{}/metrics", rig.read("rea-data/address").trim());
-    http.get(url).send().unwrap().error_for_status().unwrap().text().unwrap()
+    rig.request("GET /metrics").send().unwrap().error_for_status().unwrap().text().unwrap()
 }
 
 in_every_sink!(all_that_was_done_behind_its_back_is_found_and_repaired);
