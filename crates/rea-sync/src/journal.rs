@@ -120,7 +120,7 @@ impl Topics {
 }
 
 pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
-    postcard::to_stdvec(value).expect("the stored types have no way to fail")
+    postcard::to_vec(value).expect("the stored types have no way to fail")
 }
 
 pub(crate) fn append_ids(commit: &mut Commit, topic: &str, origin: u64, ids: &[String]) {

@@ -23,7 +23,7 @@ pub(crate) enum Value {
 }
 
 /// The values of one key or one link, a column each.
-pub(crate) type Values = SmallVec<[Value; 1]>;
+pub(crate) type Values = SmallVec<Value, 1>;
 
 /// These two forms name rows that cannot have a document, so that they can be parked.
 const NULL_PART: &str = "\\N";
@@ -45,7 +45,7 @@ impl Value {
     }
 
     /// Every value whose part of an id is exactly `part`.
-    pub fn readings(part: &str) -> SmallVec<[Self; 3]> {
+    pub fn readings(part: &str) -> SmallVec<Self, 3> {
         let binary = |text| BASE64_STANDARD.decode(text).ok();
         let number = match part.parse::<i64>() {
             Ok(number) => Some(Self::Integer(number)),
@@ -97,7 +97,7 @@ pub(crate) fn id_of(key: &[Value]) -> String {
 }
 
 /// Undoes the joining. `None` if no key of that many columns has this id.
-pub(crate) fn parts_of(id: &str, columns: usize) -> Option<SmallVec<[String; 1]>> {
+pub(crate) fn parts_of(id: &str, columns: usize) -> Option<SmallVec<String, 1>> {
     if columns == 1 {
         return Some([id.into()].into());
     }

@@ -19,6 +19,7 @@ pub fn distance() -> Distance {
     let [first, second, ..] = cores[..] else { return Distance::Near };
     let ball = AtomicU32::new(0);
     let hit = |turn: u32| {
+        #[expect(clippy::missing_spin_loop, reason = "the pause would be part of what is timed")]
         while ball.load(Ordering::Acquire) != turn {}
         ball.store(turn + 1, Ordering::Release);
     };

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::Delivery;
 use crate::context::Caller;
@@ -20,7 +20,7 @@ const CLOSED: u64 = u64::MAX;
 pub(super) struct Tally {
     /// For each receipt, the subscription that has it. The first is routing's, which is closed only
     /// when all others have been split off.
-    holders: SmallVec<[u64; 2]>,
+    holders: SmallVec<u64, 2>,
     open_receipts: u32,
     handled: u32,
     discarded: u32,
@@ -47,7 +47,7 @@ pub(crate) struct Owed {
 impl Tally {
     /// A new tally, and routing's receipt.
     pub(super) fn open() -> (Arc<Mutex<Self>>, Receipt) {
-        let holders = smallvec![Caller::ROUTING];
+        let holders = SmallVec::from([Caller::ROUTING]);
         let tally = Arc::new(Mutex::new(Self { holders, open_receipts: 1, ..Self::default() }));
         (tally.clone(), Receipt { tally, place: Some(0) })
     }

@@ -73,7 +73,7 @@ pub(super) enum Launch {
 
 pub(super) enum Handler<T> {
     /// One for each runner that is not running now.
-    Blocking(SmallVec<[Box<dyn BlockingHandler<T>>; 1]>),
+    Blocking(SmallVec<Box<dyn BlockingHandler<T>>, 1>),
     Async(Arc<dyn AsyncHandler<T>>),
     /// The waker of a reader that found nothing.
     Stream(Option<Waker>),

@@ -1,5 +1,7 @@
 //! Each policy, alike for the buffer alone and for a stream on a bus.
 
+#![expect(clippy::single_range_in_vec_init, reason = "outcomes are lists of runs, often of one")]
+
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};

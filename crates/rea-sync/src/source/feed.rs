@@ -89,7 +89,7 @@ pub(crate) struct RowChange {
     pub before: Option<Vec<Value>>,
     pub after: Option<Vec<Value>>,
     /// Of an update whose old row is known: the places in `Shape::compared` that differ.
-    pub changed: Option<SmallVec<[u16; 8]>>,
+    pub changed: Option<SmallVec<u16, 8>>,
     /// Since 1970, if the log says.
     pub committed_ms: Option<i64>,
 }

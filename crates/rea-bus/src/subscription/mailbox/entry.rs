@@ -21,7 +21,7 @@ pub(in crate::subscription) struct Ticket {
     /// No policy applies to it: it was found to need none, or is a replay that was asked for.
     pub has_room: bool,
     pub is_replay: bool,
-    pub receipts: SmallVec<[Receipt; 1]>,
+    pub receipts: SmallVec<Receipt, 1>,
     /// Set when a filter panicked: the event becomes a dead letter when its turn comes.
     pub doomed: Option<Box<Failure>>,
 }

@@ -156,7 +156,7 @@ impl<T: Payload> Mailbox<T> {
                     self.backlog(rules).queue.hold(key.clone(), CallId::NONE);
                 }
                 let moment = (rules.clock.now(), fastrand::f64());
-                let if_transient = Some(moment).filter(|_| !failure.is_permanent());
+                let if_transient = (!failure.is_permanent()).then_some(moment);
                 self.note_failure(if_transient, entry.event.key(), rules, outbox);
                 return self.fail(entry, failure, moment, rules, outbox);
             }

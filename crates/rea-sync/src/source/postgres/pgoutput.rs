@@ -59,7 +59,7 @@ enum Cell<'a> {
     Text(&'a [u8]),
 }
 
-type Tuple<'a> = SmallVec<[Cell<'a>; 16]>;
+type Tuple<'a> = SmallVec<Cell<'a>, 16>;
 
 #[derive(Default)]
 struct Images<'a> {
@@ -137,8 +137,8 @@ impl Decoder {
             b'R' => self.describe(message, schema)?,
             kind @ (b'I' | b'U' | b'D') => self.row(kind, message, schema)?,
             b'T' => {
-                for oid in message.get(5..)?.chunks_exact(4).map(|mut oid| oid.get_u32()) {
-                    self.unlogged(oid, &Unlogged::Truncated, schema)?;
+                for oid in message.get(5..)?.as_chunks().0 {
+                    self.unlogged(u32::from_be_bytes(*oid), &Unlogged::Truncated, schema)?;
                 }
             }
             // A type's name, an origin, or a message such as `newest_offset` sends.

@@ -19,6 +19,7 @@ static NOBODY: LazyLock<Waker> = LazyLock::new(|| Arc::new(Nobody).into());
 
 struct Nobody;
 
+#[expect(clippy::manual_noop_waker, reason = "it is told from others by its address")]
 impl Wake for Nobody {
     fn wake(self: Arc<Self>) {}
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use rusqlite::{Connection, Row, params_from_iter};
-use smallvec::smallvec;
+use smallvec::SmallVec;
 
 use super::database::{Database, values};
 use super::lookup::{Lookup, NUMBER};
@@ -129,13 +129,17 @@ impl ById {
         self.lookup.load(connection, keys.iter().map(|(tag, key)| (*tag, &key[..])))
     }
 
-    fn keys(&self, id: &str) -> smallvec::SmallVec<[Values; 1]> {
+    fn keys(&self, id: &str) -> SmallVec<Values, 1> {
         if self.key_is_rowid {
-            return id.parse().into_iter().map(|rowid| smallvec![Value::Integer(rowid)]).collect();
+            return id
+                .parse()
+                .into_iter()
+                .map(|rowid| Values::from([Value::Integer(rowid)]))
+                .collect();
         }
-        let Some(parts) = parts_of(id, self.affinities.len()) else { return smallvec![] };
+        let Some(parts) = parts_of(id, self.affinities.len()) else { return SmallVec::new() };
         parts.iter().zip(&self.affinities).fold(
-            smallvec![Values::new()],
+            SmallVec::from([Values::new()]),
             |keys, (part, affinity)| {
                 let mut readings = Value::readings(part);
                 // A numeric column would convert the text to the number, and find its row twice.
