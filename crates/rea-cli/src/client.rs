@@ -7,7 +7,6 @@ use rea_sync::{Config, DataDir};
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::value::RawValue;
 
 use crate::http::{
     self, Accepted, Affected, ErrorBody, ParkedPage, PushRequest, Selection, StatusBody, WaitBody,
@@ -104,13 +103,14 @@ impl<'a> Client<'a> {
         &self,
         index: &str,
         query: PushRequest,
-        records: &[Box<RawValue>],
+        records: &[String],
     ) -> Outcome<Outcome<()>> {
         let (path, began, mut has_said) = (format!("indexes/{index}/docs"), Instant::now(), false);
         let mut pause = ASK_AGAIN;
         loop {
-            let sent =
-                self.send(Method::POST, &path, |request| request.query(&query).json(records));
+            let sent = self.send(Method::POST, &path, |request| {
+                request.query(&query).body(records.join("\n"))
+            });
             let response = sent.await?;
             let status = response.status();
             match answer::<Accepted>(response).await {

@@ -1,12 +1,11 @@
 //! `rea push` and `rea load`.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rea_sync::{Action, Config, Error, read_records};
-use serde_json::value::RawValue;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
@@ -20,10 +19,9 @@ use crate::progress::Tally;
 const REQUEST_BYTES: usize = 2 << 20;
 /// Records that trickle in from a pipe wait this long for others.
 const GATHER: Duration = Duration::from_millis(200);
-/// The reader goes on meanwhile, with room for this many records.
-const READ_AHEAD: usize = 256;
+const READ_BYTES: usize = 256 << 10;
 
-type Records = mpsc::Receiver<Result<Box<RawValue>, Error>>;
+type Records = mpsc::Receiver<Result<Vec<String>, Error>>;
 
 pub async fn push(config: &Config, Push { index, file, dump, force, format }: Push) -> Outcome {
     config.require_index(&index)?;
@@ -33,8 +31,8 @@ pub async fn push(config: &Config, Push { index, file, dump, force, format }: Pu
     let mut total = None;
     if let Some(file) = file.as_deref().filter(|file| file.is_file()) {
         let total = total.insert(0);
-        read(Some(file), action, |_| {
-            *total += 1;
+        read(Some(file), action, |records| {
+            *total += records.len() as u64;
             Ok(())
         })?;
     }
@@ -92,15 +90,16 @@ async fn finish(config: &Config, index: &str, request: FinishRequest, format: Fo
 fn read(
     file: Option<&Path>,
     action: Action,
-    each: impl FnMut(Box<RawValue>) -> Result<(), Error>,
+    each: impl FnMut(&[&str]) -> Result<(), Error>,
 ) -> Result<(), Error> {
     let open = |file: &Path| {
         File::open(file).map_err(|error| Error::Invalid(format!("cannot be read: {error}")))
     };
-    let input: Result<Box<dyn BufRead>, Error> = match file {
-        Some(file) => open(file).map(|file| Box::new(BufReader::new(file)) as _),
+    let input: Result<Box<dyn Read>, Error> = match file {
+        Some(file) => open(file).map(|file| Box::new(file) as _),
         None => Ok(Box::new(io::stdin().lock())),
     };
+    let input = input.map(|input| BufReader::with_capacity(READ_BYTES, input));
     input.and_then(|input| read_records(input, action, each)).map_err(|error| match file {
         Some(file) => Error::Invalid(format!("{}: {error}", file.display())),
         None => error,
@@ -109,10 +108,13 @@ fn read(
 
 /// The thread ends with the process, even while it waits for a terminal.
 fn records(file: Option<PathBuf>, action: Action) -> Records {
-    let (sender, receiver) = mpsc::channel(READ_AHEAD);
+    let (sender, receiver) = mpsc::channel(1);
     std::thread::spawn(move || {
-        let each = |record| {
-            sender.blocking_send(Ok(record)).map_err(|_| Error::Blocked("nobody sends them".into()))
+        let each = |records: &[&str]| match records {
+            [] => Ok(()),
+            _ => sender
+                .blocking_send(Ok(Vec::from_iter(records.iter().copied().map(String::from))))
+                .map_err(|_| Error::Blocked("nobody sends them".into())),
         };
         if let Err(error) = read(file.as_deref(), action, each) {
             let _ = sender.blocking_send(Err(error));
@@ -153,12 +155,12 @@ async fn send(
 }
 
 /// None at the end of the input.
-async fn gather(records: &mut Records) -> Result<Vec<Box<RawValue>>, Error> {
+async fn gather(records: &mut Records) -> Result<Vec<String>, Error> {
     let (mut batch, mut bytes, mut next) = (Vec::new(), 0, records.recv().await);
     let due = Instant::now() + GATHER;
-    while let Some(record) = next.transpose()? {
-        bytes += record.get().len();
-        batch.push(record);
+    while let Some(more) = next.transpose()? {
+        bytes += more.iter().map(String::len).sum::<usize>();
+        batch.extend(more);
         if bytes >= REQUEST_BYTES {
             break;
         }

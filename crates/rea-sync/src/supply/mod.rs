@@ -9,6 +9,7 @@ mod functions;
 mod puller;
 mod recall;
 mod record;
+mod records;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -28,7 +29,8 @@ pub use functions::{FunctionError, Functions, Wanted};
 pub(crate) use puller::{Puller, UNANSWERED};
 pub(crate) use recall::Recall;
 pub(crate) use record::require_id;
-pub use record::{Action, Record, parse_ids, read_records};
+pub use record::{Action, Record, parse_ids};
+pub use records::read_records;
 
 /// By id. `None` deletes.
 type Documents = HashMap<String, Option<Box<RawValue>>>;

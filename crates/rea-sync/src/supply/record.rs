@@ -1,20 +1,14 @@
-//! PUSH records, from JSON Lines or a JSON array.
+//! One PUSH record.
 
 use std::borrow::Cow;
-use std::cell::Cell;
-use std::fmt;
-use std::io::{self, BufRead, Read};
 
-use serde::de::{self, Deserializer as _, IgnoredAny, SeqAccess};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use serde_json::{Deserializer, de::Read as JsonRead};
 
 use super::document;
-use crate::error::{Error, Result};
 
 const MAX_ID_BYTES: usize = 1_024;
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// One document, or its deletion, as a client has sent it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -49,13 +43,9 @@ impl TryFrom<String> for Action {
 }
 
 #[derive(Deserialize)]
-#[serde(
-    deny_unknown_fields,
-    rename_all = "camelCase",
-    expecting = r#"a record such as {"id": "1", "data": {…}}"#
-)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 #[expect(dead_code, reason = "the fields that order nothing are accepted, and not kept")]
-struct Sent<'a> {
+pub(super) struct Sent<'a> {
     #[serde(borrow)]
     id: &'a RawValue,
     /// `rea dump` prints the other name.
@@ -68,12 +58,8 @@ struct Sent<'a> {
 }
 
 impl<'a> Record<'a> {
-    /// Reads one record. `action` is for one that names none.
-    pub fn parse(json: &'a str, action: Action) -> Result<Self, String> {
-        if !json.trim_start().starts_with('{') {
-            return Err(r#"a record must be like {"id": "1", "data": {…}}"#.into());
-        }
-        let sent: Sent<'_> = serde_json::from_str(json).map_err(|error| without_place(&error))?;
+    /// `action` is for one that names none.
+    pub(super) fn new(sent: Sent<'a>, action: Action) -> Result<Self, String> {
         let (id, action) = (id(sent.id)?, sent.action.unwrap_or(action));
         let json = match (action, sent.data) {
             (Action::Delete, _) => None,
@@ -89,114 +75,6 @@ impl<'a> Record<'a> {
         };
         Ok(Self { id, action, json })
     }
-
-    /// Reads JSON Lines or a JSON array. The error names the first bad record's line, and the cause.
-    pub fn parse_all(body: &'a [u8], action: Action) -> Result<Vec<Self>> {
-        let body = body.strip_prefix(BYTE_ORDER_MARK).unwrap_or(body);
-        let line_at = |offset: usize| 1 + memchr::memchr_iter(b'\n', &body[..offset]).count();
-        let text = str::from_utf8(body)
-            .map_err(|error| at(line_at(error.valid_up_to()), "this is not UTF-8"))?;
-        let (mut records, is_array) = (Vec::new(), text.trim_ascii_start().starts_with('['));
-        let each = |raw: &'a RawValue| {
-            let line = || line_at(raw.get().as_ptr() as usize - body.as_ptr() as usize);
-            records.push(Self::parse(raw.get(), action).map_err(|problem| at(line(), &problem))?);
-            Ok(())
-        };
-        split(Deserializer::from_str(text), is_array, each).map(|()| records)
-    }
-}
-
-/// As [`Record::parse_all`], for input of any size. `each` gets the text of each record that is sound.
-pub fn read_records(
-    mut input: impl BufRead,
-    action: Action,
-    mut each: impl FnMut(Box<RawValue>) -> Result<()>,
-) -> Result<()> {
-    let unreadable =
-        |error: io::Error| Error::Invalid(format!("the records cannot be read: {error}"));
-    if input.fill_buf().map_err(unreadable)?.starts_with(BYTE_ORDER_MARK) {
-        input.consume(BYTE_ORDER_MARK.len());
-    }
-    let mut leading = Vec::new();
-    let first = loop {
-        match input.fill_buf().map_err(unreadable)?.first().copied() {
-            Some(space) if space.is_ascii_whitespace() => leading.push(space),
-            other => break other,
-        }
-        input.consume(1);
-    };
-    let line_ends = Cell::new(0);
-    let counted = Counted { input: (&leading[..]).chain(input), line_ends: &line_ends };
-    split(Deserializer::from_reader(counted), first == Some(b'['), |raw: Box<RawValue>| {
-        let first_line = || 1 + line_ends.get() - raw.get().matches('\n').count();
-        Record::parse(raw.get(), action).map_err(|problem| at(first_line(), &problem))?;
-        each(raw)
-    })
-}
-
-/// The parser reads a byte at a time, and none beyond an object's end.
-struct Counted<'a, R> {
-    input: R,
-    line_ends: &'a Cell<usize>,
-}
-
-impl<R: Read> Read for Counted<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.input.read(buffer)?;
-        self.line_ends
-            .update(|ends| ends + buffer[..count].iter().filter(|byte| **byte == b'\n').count());
-        Ok(count)
-    }
-}
-
-/// Gives `each` the items of an array, or else the values that follow each other.
-fn split<'de, T: Deserialize<'de>>(
-    mut parser: Deserializer<impl JsonRead<'de>>,
-    is_array: bool,
-    mut each: impl FnMut(T) -> Result<()>,
-) -> Result<()> {
-    struct Items<'a, T>(&'a mut dyn FnMut(T) -> bool);
-
-    impl<'de, T: Deserialize<'de>> de::Visitor<'de> for Items<'_, T> {
-        type Value = ();
-
-        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            f.write_str("an array of records")
-        }
-
-        fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
-            while items.next_element()?.is_some_and(&mut *self.0) {}
-            Ok(())
-        }
-    }
-
-    let not_json = |error: serde_json::Error| {
-        at(error.line(), &format!("this is not JSON: {}", without_place(&error)))
-    };
-    if !is_array {
-        return parser.into_iter().try_for_each(|item| each(item.map_err(not_json)?));
-    }
-    let mut outcome = Ok(());
-    let parsed = parser.deserialize_seq(Items(&mut |item| {
-        outcome = each(item);
-        outcome.is_ok()
-    }));
-    outcome?;
-    parsed.and_then(|()| parser.end()).map_err(not_json)
-}
-
-fn at(line: usize, problem: &str) -> Error {
-    Error::Invalid(format!("line {line}: {problem}"))
-}
-
-fn without_place(error: &serde_json::Error) -> String {
-    const MAX_CHARS: usize = 300;
-    let text = error.to_string();
-    text.rsplit_once(" at line ")
-        .map_or(&*text, |(cause, _)| cause)
-        .chars()
-        .take(MAX_CHARS)
-        .collect()
 }
 
 pub(crate) fn require_id(id: &str) -> Result<(), String> {
