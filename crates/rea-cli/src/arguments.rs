@@ -1,5 +1,6 @@
 //! The command line.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -143,18 +144,28 @@ pub struct Push {
     /// Records such as {"id": "1", "data": {"title": "One"}}, as JSON Lines or a JSON array;
     /// without a file, or with -, standard input
     pub file: Option<PathBuf>,
-    /// Make a full load of them: they replace all documents but those that change meanwhile
-    #[arg(long)]
-    pub dump: bool,
-    /// Switch to the load though it has parked documents, or is much smaller than the index
-    #[arg(long, requires = "dump")]
-    pub force: bool,
+    /// Send them as DUMP records of this load; they must have been read after it began
+    #[arg(long, value_name = "NUMBER")]
+    pub load: Option<u32>,
     #[command(flatten)]
     pub format: Format,
 }
 
 #[derive(Subcommand)]
 pub enum Load {
+    /// Begin a load, send what a command then prints, and finish if that ends well
+    Run {
+        /// The index
+        index: String,
+        /// Switch though the load has parked documents, or is much smaller than the index
+        #[arg(long)]
+        force: bool,
+        #[command(flatten)]
+        format: Format,
+        /// The command, with its arguments
+        #[arg(last = true, required = true)]
+        command: Vec<OsString>,
+    },
     /// Begin a generation for DUMP records; it gets the live updates too
     Begin {
         /// The index
@@ -166,6 +177,8 @@ pub enum Load {
     Finish {
         /// The index
         index: String,
+        /// The number that `begin` gave
+        load: u32,
         /// Switch though it has parked documents, or is much smaller than the old one
         #[arg(long)]
         force: bool,

@@ -24,6 +24,16 @@ pub enum Failure {
 
 pub type Outcome<T = Exit> = Result<T, Failure>;
 
+impl Failure {
+    /// With another sentence.
+    pub fn and(self, more: &str) -> Self {
+        match self {
+            Self::Said(exit, cause) => Self::Said(exit, format!("{cause}. {more}")),
+            Self::ReaderLeft => self,
+        }
+    }
+}
+
 pub fn failed(message: impl Into<String>) -> Failure {
     Failure::Said(Exit::Failed, message.into())
 }

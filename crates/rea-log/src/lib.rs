@@ -31,3 +31,4 @@ pub use commit::{Commit, Entry, Record};
 pub use error::LogError;
 pub use log::{Amount, Backlog, Log};
 pub use relay::Destination;
+pub use store::key_bytes;

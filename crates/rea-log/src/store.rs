@@ -26,6 +26,7 @@ const SCHEMA: &str = "
         space TEXT NOT NULL,
         key TEXT NOT NULL,
         value BLOB NOT NULL,
+        bytes INTEGER NOT NULL,
         PRIMARY KEY (space, key)
     ) STRICT, WITHOUT ROWID;
 
@@ -41,17 +42,24 @@ const SCHEMA: &str = "
             WHERE name = OLD.topic;
     END;
     CREATE TRIGGER added AFTER INSERT ON state BEGIN
-        INSERT INTO total VALUES (NEW.space, 1, 64 + octet_length(NEW.key) + length(NEW.value))
+        INSERT INTO total VALUES (NEW.space, 1, NEW.bytes)
             ON CONFLICT DO UPDATE SET items = items + 1, bytes = bytes + excluded.bytes;
     END;
     CREATE TRIGGER replaced AFTER UPDATE ON state BEGIN
-        UPDATE total SET bytes = bytes + length(NEW.value) - length(OLD.value) WHERE name = NEW.space;
+        UPDATE total SET bytes = bytes + NEW.bytes - OLD.bytes WHERE name = NEW.space;
     END;
     CREATE TRIGGER removed AFTER DELETE ON state BEGIN
-        UPDATE total SET items = items - 1, bytes = bytes - 64 - octet_length(OLD.key) - length(OLD.value)
-            WHERE name = OLD.space;
+        UPDATE total SET items = items - 1, bytes = bytes - OLD.bytes WHERE name = OLD.space;
     END;
 ";
+
+/// About what a key takes on disk, with this value.
+pub fn key_bytes(key: &str, value: &[u8]) -> u64 {
+    const PAGE: u64 = 4_096;
+    let bytes = 64 + (key.len() + value.len()) as u64;
+    // SQLite moves the rest of a longer row to pages of its own.
+    if bytes > PAGE / 4 - 64 { bytes + PAGE } else { bytes }
+}
 
 pub(crate) struct Store(Connection);
 
@@ -94,8 +102,9 @@ impl Store {
                     params![topic, through],
                 ),
                 Change::Put { space, key, value } => run(
-                    "INSERT INTO state VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET value = excluded.value",
-                    params![space, key, value],
+                    "INSERT INTO state VALUES (?, ?, ?, ?)
+                     ON CONFLICT DO UPDATE SET value = excluded.value, bytes = excluded.bytes",
+                    params![space, key, value, key_bytes(key, value)],
                 ),
                 Change::Copy { from, to } => run(
                     "INSERT INTO entry (topic, origin, items, body)
@@ -104,8 +113,8 @@ impl Store {
                 )
                 .and_then(|_| {
                     run(
-                        "INSERT INTO state SELECT ?2, key, value FROM state WHERE space = ?1
-                         ON CONFLICT DO UPDATE SET value = excluded.value",
+                        "INSERT INTO state SELECT ?2, key, value, bytes FROM state WHERE space = ?1
+                         ON CONFLICT DO UPDATE SET value = excluded.value, bytes = excluded.bytes",
                         params![from, to],
                     )
                 }),

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 
-/// Covers every stored type (`Task`, `Value`, `Position`, `Roster`, `Followed`, `Work`), all in
-/// postcard's encoding. Raise it, with a migration here, when one of them changes.
+/// Covers every stored type (`Task`, `Value`, `Position`, `Roster`, `Followed`, `Owner`, `Work`),
+/// all in postcard's encoding. Raise it, with a migration here, when one of them changes.
 const FORMAT: u32 = 1;
 
 /// A relay takes a record only once it has room for all of it.
@@ -23,6 +23,8 @@ const BYTES_PER_RECORD: usize = 256 << 10;
 pub(crate) const POSITIONS: &str = "positions";
 /// By index: its `Roster`.
 pub(crate) const ROSTERS: &str = "rosters";
+/// By index: its `Owner`.
+pub(crate) const OWNERS: &str = "owners";
 /// By index: its last `Verification`.
 pub(crate) const VERIFICATIONS: &str = "verifications";
 /// By generation: what it was last built from.

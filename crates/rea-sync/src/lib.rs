@@ -44,7 +44,8 @@ pub use config::{Config, ConfigError, TenantConfig, Token, starter};
 pub use data_dir::DataDir;
 pub use error::Error;
 pub use index::{
-    Findings, Progress, PushError, RebuildEnd, RebuildOptions, Room, Verification, VerifyOptions,
+    Content, Findings, Progress, PushError, RebuildEnd, RebuildOptions, Room, Verification,
+    VerifyOptions,
 };
 pub use service::{
     IndexState, IndexStatus, OtherGeneration, Parked, ParkedDocuments, RebuildState, RebuildStatus,

@@ -9,6 +9,7 @@ use crate::error::Result;
 use crate::index::Roster;
 use crate::journal::{Journal, ROSTERS};
 use crate::plan::Outline;
+use crate::service::owners::require_whole_deployment;
 use crate::source::{self, Source};
 
 /// Statements for one database. It displays as SQL that the database's own shell accepts.
@@ -21,6 +22,7 @@ pub struct Script {
 impl Script {
     /// What each source still needs for the configured indexes. Every definition is checked first.
     pub async fn setup(config: &Config, keep_journal_mode: bool) -> Result<Vec<Self>> {
+        require_whole_deployment(config).await?;
         let mut scripts = Vec::new();
         for source in config.used_sources() {
             let connection = source::connect(source, &config.name).await?;
@@ -52,6 +54,7 @@ impl Script {
 
     /// What removes this deployment's triggers and table from each source.
     pub async fn teardown(config: &Config) -> Result<Vec<Self>> {
+        require_whole_deployment(config).await?;
         let mut scripts = Vec::new();
         for source in &config.sources {
             let connection = source::connect(source, &config.name).await?;

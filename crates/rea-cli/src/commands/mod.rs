@@ -5,6 +5,7 @@ mod check;
 mod dead;
 mod demo;
 mod init;
+mod load;
 mod pause;
 mod push;
 mod read;
@@ -48,7 +49,7 @@ pub async fn run(Arguments { file, command }: Arguments) -> Outcome {
         }
         Command::Status(format) => status::status(&config()?, format).await,
         Command::Push(push) => push::push(&config()?, push).await,
-        Command::Load(load) => push::load(&config()?, load).await,
+        Command::Load(load) => load::load(&config()?, load).await,
         Command::Pause(indexes) => pause::set(&config()?, "pause", indexes).await,
         Command::Resume(indexes) => pause::set(&config()?, "resume", indexes).await,
         Command::Rebuild(rebuild) => rebuild::rebuild(&config()?, rebuild).await,

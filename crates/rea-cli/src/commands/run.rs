@@ -73,7 +73,7 @@ pub(super) async fn through_a_service<T>(
     let (service, server) = start_in(data_dir, config, StartOptions::default()).await?;
     let done = tokio::select! {
         done = watched => done,
-        Err(failure) = server.serve(service.clone(), None) => Err(failure),
+        never = server.serve(service.clone(), None) => match never {},
     };
     service.stop().await;
     done
@@ -101,13 +101,13 @@ pub(super) async fn serve(
     file: ConfigFile,
     stop: impl Future<Output = ()>,
 ) -> Outcome {
-    let served = tokio::select! {
-        served = server.serve(service.clone(), Some(file)) => served,
+    tokio::select! {
+        never = server.serve(service.clone(), Some(file)) => match never {},
         never = show_progress(service) => match never {},
-        () = stop => Ok(()),
-    };
+        () = stop => {}
+    }
     service.stop().await;
-    served.map(|()| Exit::Fine)
+    Ok(Exit::Fine)
 }
 
 /// Only indexes that have work, or had some at the last look, are asked how they are doing.

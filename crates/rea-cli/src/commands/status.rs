@@ -12,7 +12,8 @@ use crate::output::{Exit, Failure, Outcome, failed, json_line, print, printable}
 use crate::progress::{self, outlook, roughly};
 
 pub async fn status(config: &Config, format: Format) -> Outcome {
-    let body = Client::new(config)?.status().await?;
+    let mut body = Client::new(config)?.status().await?;
+    body.indexes.retain(|index| !config.is_partial() || config.require_index(&index.name).is_ok());
     print(if format.json { json_line(&body) } else { describe(&body.indexes) })?;
     match body.config_error {
         Some(problem) => {
@@ -24,11 +25,14 @@ pub async fn status(config: &Config, format: Format) -> Outcome {
 
 pub async fn wait(
     config: &Config,
-    indexes: Vec<String>,
+    mut indexes: Vec<String>,
     timeout: Option<Duration>,
     format: Format,
 ) -> Outcome {
     indexes.iter().try_for_each(|index| config.require_index(index))?;
+    if indexes.is_empty() && config.is_partial() {
+        indexes.extend(config.index_names().map(String::from));
+    }
     let client = Client::new(config)?;
     let status = || async { client.status().await.map(|body| body.indexes).unwrap_or_default() };
     tokio::select! {

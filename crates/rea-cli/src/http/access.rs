@@ -8,11 +8,12 @@ use axum::http::request::Parts;
 use axum::http::uri::Authority;
 use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use rea_sync::{Error, IndexStatus};
 use serde::Deserialize;
 
 use super::Api;
+use super::connections::Connection;
 use super::refusal::Refusal;
 use super::tokens::Caller;
 
@@ -54,7 +55,7 @@ pub(super) async fn require_local_host(
 /// Gives the request its `Caller`, within that one's budgets.
 pub(super) async fn require_token(
     State(api): Shared,
-    mut request: Request,
+    request: Request,
     next: Next,
 ) -> Result<Response, Refusal> {
     let path = request.uri().path();
@@ -71,9 +72,24 @@ pub(super) async fn require_token(
     let message = "send `Authorization: Bearer TOKEN`, with your tenant's token, or that from the \
                    file `token` in the data_dir";
     let caller = caller.ok_or_else(|| Refusal(StatusCode::UNAUTHORIZED, message.into()))?;
+    let connection = request.extensions().get::<Connection>().expect("each is given one");
+    let is_kept = caller.tenant.as_ref().is_none_or(|tenant| tenant.may_keep(connection));
+    let mut response = within_budgets(caller, request, next).await.into_response();
+    if !is_kept {
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
+    Ok(response)
+}
+
+async fn within_budgets(
+    caller: Caller,
+    mut request: Request,
+    next: Next,
+) -> Result<Response, Refusal> {
     let place = caller.tenant.as_ref().map(|tenant| tenant.admit()).transpose();
     let _place = place.map_err(|over| Refusal(StatusCode::TOO_MANY_REQUESTS, over))?;
-    let only_reads = [Method::GET, Method::HEAD].contains(request.method()) || path == "/wait";
+    let only_reads =
+        [Method::GET, Method::HEAD].contains(request.method()) || request.uri().path() == "/wait";
     if !only_reads && !caller.may_write {
         return Err(Refusal(StatusCode::FORBIDDEN, "this token is for reading only".into()));
     }

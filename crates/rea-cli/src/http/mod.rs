@@ -1,6 +1,7 @@
 //! The HTTP API: where it listens, and how commands find it.
 
 mod access;
+mod connections;
 mod generations;
 mod metrics;
 mod parked;
@@ -12,12 +13,12 @@ mod routes;
 mod status;
 mod tokens;
 
+use std::convert::Infallible;
 use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use axum::serve::ListenerExt;
 use rea_sync::{Config, Service, Token};
 use tokio::net::TcpListener;
 use tokio::sync::{Mutex, watch};
@@ -88,15 +89,10 @@ impl Server {
     }
 
     /// With a `file`, it also has the service follow the edits of that.
-    pub async fn serve(self, service: Arc<Service>, file: Option<ConfigFile>) -> Outcome<()> {
+    pub async fn serve(self, service: Arc<Service>, file: Option<ConfigFile>) -> Infallible {
         let followed = file.map(reload::Followed::new).map(Mutex::new);
         let api = Arc::new(Api { service, tokens: watch::Sender::new(self.tokens), followed });
-        let listener = self.listener.tap_io(|socket| drop(socket.set_nodelay(true)));
-        tokio::select! {
-            served = axum::serve(listener, routes::router(api.clone())) => {
-                served.map_err(|error| failed(format!("the HTTP API failed: {error}")))
-            }
-            never = api.keep_following_file() => match never {},
-        }
+        let serving = connections::serve(self.listener, routes::router(api.clone()));
+        tokio::join!(serving, api.keep_following_file()).0
     }
 }

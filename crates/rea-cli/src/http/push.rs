@@ -8,7 +8,7 @@ use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
-use rea_sync::{Action, Error, PushError, Record, Room, Service, parse_ids};
+use rea_sync::{Action, Content, Error, PushError, Record, Room, Service, parse_ids};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -27,6 +27,13 @@ pub struct PushRequest {
     /// For the records that name none.
     pub action: Action,
     pub load: Option<u32>,
+}
+
+impl PushRequest {
+    /// For the records of this load, or else for updates.
+    pub fn of(load: Option<u32>) -> Self {
+        Self { action: if load.is_some() { Action::Dump } else { Action::Update }, load }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -55,8 +62,13 @@ fn refusal(error: PushError) -> Refusal {
 }
 
 /// Nothing is read before there is room for it.
-async fn receive(service: &Service, index: &str, body: Body) -> Result<(Bytes, Room), Refusal> {
-    let room = service.room(index, body.size_hint().exact()).await.map_err(refusal)?;
+async fn receive(
+    service: &Service,
+    index: &str,
+    body: Body,
+    content: Content,
+) -> Result<(Bytes, Room), Refusal> {
+    let room = service.room(index, body.size_hint().exact(), content).await.map_err(refusal)?;
     match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, room.bytes).collect()).await {
         Ok(Ok(body)) => Ok((body.to_bytes(), room)),
         Ok(Err(error)) if error.is::<LengthLimitError>() => Err(refusal(room.overflow(index))),
@@ -83,7 +95,7 @@ pub(super) async fn documents(
     body: Body,
 ) -> Result<Json<Accepted>, Refusal> {
     let Query(PushRequest { action, load }) = request.map_err(bad_query)?;
-    let (body, _room) = receive(&api.service, &index, body).await?;
+    let (body, _room) = receive(&api.service, &index, body, Content::Records).await?;
     let records = parsed(&body, |body| Record::parse_all(body, action))?;
     api.service.push(&index, &records, load).await.map_err(refusal)?;
     Ok(Json(Accepted { accepted: records.len() }))
@@ -100,7 +112,7 @@ pub(super) async fn keys(
         #[serde(borrow)]
         ids: Vec<&'a RawValue>,
     }
-    let (body, _room) = receive(&api.service, &index, body).await?;
+    let (body, _room) = receive(&api.service, &index, body, Content::Ids).await?;
     let ids = parsed(&body, |body| {
         let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
         let keys = serde_json::from_slice::<Keys<'_>>(body)

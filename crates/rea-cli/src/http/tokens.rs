@@ -9,10 +9,12 @@ use rea_sync::{Config, TenantConfig, Token};
 use subtle::ConstantTimeEq;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::connections::Connection;
 use crate::output::{Outcome, failed};
 
 /// Each takes a socket, of which the process has only so many.
 const REQUESTS_AT_ONCE: usize = 128;
+const KEPT_CONNECTIONS: usize = 128;
 
 /// Whom a token stands for.
 #[derive(Clone)]
@@ -26,6 +28,7 @@ pub(super) struct Tenant {
     pub config: TenantConfig,
     rate: DefaultDirectRateLimiter,
     requests: Arc<Semaphore>,
+    connections: Arc<Semaphore>,
 }
 
 #[derive(Default)]
@@ -37,7 +40,18 @@ impl Tenant {
             config: config.clone(),
             rate: RateLimiter::direct(Quota::per_second(config.requests_per_second)),
             requests: Arc::new(Semaphore::new(REQUESTS_AT_ONCE)),
+            connections: Arc::new(Semaphore::new(KEPT_CONNECTIONS)),
         })
+    }
+
+    /// Whether this connection may stay open after its request.
+    pub fn may_keep(&self, Connection(place): &Connection) -> bool {
+        place.get().is_some()
+            || self
+                .connections
+                .clone()
+                .try_acquire_owned()
+                .is_ok_and(|free| place.set(free).is_ok())
     }
 
     /// A place for one more request, or the budget that has none.

@@ -25,7 +25,8 @@ use crate::error::{Error, Result};
 use crate::index::{Generation, Origin, RETRY, Stage};
 use crate::journal::{IDS_PER_RECORD, Journal};
 use crate::lock;
-use crate::sink::{Rejected, SinkError, Write};
+use crate::sink::{Rejected, Session, SinkError, Write};
+use crate::supply::as_readers_see;
 pub(crate) use assembly::{Assembly, Layout, Part, Row};
 pub(crate) use chunks::{ChunkReader, Chunked};
 use dirty::Dirty;
@@ -78,6 +79,8 @@ struct Batch {
     given: Vec<Write>,
     /// Whether it writes parked documents of which there is no other copy.
     releases_held: bool,
+    /// The ids that a generation which is being filled will now spare, and did not before.
+    newly_marked: HashSet<String>,
     /// Its first ids, this many, are written or have failed, but for `unwritten`.
     reached: usize,
     unwritten: HashSet<String>,
@@ -191,7 +194,8 @@ impl Building {
             Dirty::Dumped(_) => true,
             Dirty::Given(_) => false,
         };
-        let looked_up = if events.iter().any(may_be_old) { &ids[..] } else { &[] };
+        let is_filled = duty.is_copied || duty.is_dumped_into;
+        let looked_up = if is_filled || events.iter().any(may_be_old) { &ids[..] } else { &[] };
         let (marked, parked) = (
             log.get_many(&topics.marked, looked_up).await?,
             log.get_many(&topics.parked, looked_up).await?,
@@ -203,8 +207,10 @@ impl Building {
                 matches!(event.payload(), Dirty::Build) && is_pushed && parked[nth].is_some();
             let is_copy = matches!(event.payload(), Dirty::Build) && duty.is_copied;
             if !may_be_old(event) || is_held {
-                if duty.is_copied || duty.is_dumped_into {
+                // In a client's load, what is held is marked already, or is itself a dump.
+                if (duty.is_copied || is_filled && !is_held) && marked[nth].is_none() {
                     marks.put(&topics.marked, &id, Vec::new());
+                    batch.newly_marked.insert(id.clone());
                 }
             } else if marked[nth].is_some() || !is_copy && matches!(event.payload(), Dirty::Build) {
                 continue;
@@ -251,6 +257,8 @@ impl Building {
                 }
                 Err(error) => return Err(error.into()),
             };
+            let spared = rejected.iter().filter(|it| batch.newly_marked.contains(&it.id));
+            self.keep_last_versions(&session, spared.map(|it| it.id.clone()).collect()).await?;
             if batch.releases_held {
                 session.clone().commit().await?;
             }
@@ -262,6 +270,15 @@ impl Building {
                 failed.map(|rejected| Failed { held: kept.remove(&rejected.id), rejected }),
             );
             outcome?;
+        }
+        Ok(())
+    }
+
+    /// A parked document keeps the version that readers see, in the generation that they go to as well.
+    async fn keep_last_versions(&self, session: &Arc<dyn Session>, ids: Vec<String>) -> Result<()> {
+        let writes = as_readers_see(&self.generation, &ids).await?;
+        if !writes.is_empty() {
+            session.clone().write(writes).await?;
         }
         Ok(())
     }

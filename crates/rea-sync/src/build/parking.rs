@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use rea_log::Commit;
+use rea_log::{Commit, key_bytes};
 
 use super::Building;
 use crate::error::{Error, Result};
@@ -14,8 +14,6 @@ use crate::sink::Rejected;
 use crate::source::Watcher;
 use crate::supply::{Puller, UNANSWERED};
 
-/// What a key takes in the log, beyond itself and its value.
-const KEY_BYTES: u64 = 64;
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const RAREST_RETRIES: Duration = Duration::from_secs(30);
 
@@ -46,16 +44,23 @@ impl Building {
         }
         let ((mut used, limit), mut unparked) = (generation.aside_bytes(), Vec::new());
         let (mut first, mut count) = (None, 0);
-        for (failed, before) in failed.into_iter().zip(log.get_many(parked, &ids).await?) {
+        let earlier =
+            log.get_many(parked, &ids).await?.into_iter().zip(log.get_many(held, &ids).await?);
+        for (failed, (before, held_before)) in failed.into_iter().zip(earlier) {
             let (Rejected { id, reason }, body) =
                 (failed.rejected, failed.held.as_ref().map(encode));
-            let bytes = 2 * (KEY_BYTES + id.len() as u64)
-                + (reason.len() + body.as_ref().map_or(0, Vec::len)) as u64;
-            if before.is_none() && used + bytes > limit {
+            let size = |values: [Option<&[u8]>; 2]| {
+                values.iter().flatten().map(|it| key_bytes(&id, it)).sum::<u64>()
+            };
+            let growth = size([Some(reason.as_bytes()), body.as_deref()])
+                .saturating_sub(size([before.as_deref(), held_before.as_deref()]));
+            // Another reason for the same is always taken.
+            let is_new = before.is_none() || body.is_some() && body != held_before;
+            if is_new && growth > 0 && used + growth > limit {
                 unparked.push(id);
                 continue;
             }
-            used += bytes;
+            used += growth;
             if before.is_none_or(|before| before != reason.as_bytes()) {
                 first.get_or_insert_with(|| (id.clone(), reason.clone()));
                 count += 1;

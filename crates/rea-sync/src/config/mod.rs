@@ -48,6 +48,8 @@ pub struct Config {
     pub files: Vec<PathBuf>,
     pub(crate) sources: Vec<SourceConfig>,
     pub(crate) indexes: Vec<IndexConfig>,
+    /// The names of the indexes that `only` has taken out.
+    pub(crate) left_out: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -199,9 +201,16 @@ impl Config {
         let names = tenants.iter().map(|name| Ok(self.tenant(name)?.name.clone()));
         let names = names.collect::<Result<Vec<_>, Error>>()?;
         self.tenants.retain(|tenant| names.contains(&tenant.name));
-        self.indexes
-            .retain(|index| index.budget.as_ref().is_some_and(|it| names.contains(&it.tenant)));
+        let is_out = |index: &mut IndexConfig| {
+            index.budget.as_ref().is_none_or(|it| !names.contains(&it.tenant))
+        };
+        self.left_out.extend(self.indexes.extract_if(.., is_out).map(|index| index.name));
         Ok(self)
+    }
+
+    /// Whether [`only`](Self::only) has left out some indexes.
+    pub fn is_partial(&self) -> bool {
+        !self.left_out.is_empty()
     }
 
     /// Fails, with a suggestion, unless the file defines this tenant.

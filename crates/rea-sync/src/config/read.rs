@@ -80,6 +80,7 @@ pub(super) fn config(text: &str, path: &Path) -> Result<Config> {
         files,
         sources,
         indexes,
+        left_out: Vec::new(),
     })
 }
 

@@ -55,6 +55,7 @@ pub(crate) struct Equipment {
     pub puller: Option<Arc<Puller>>,
     /// A permit for each byte of the requests that bring it records.
     pub request_bytes: Arc<Semaphore>,
+    pub unsized_request: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Context {
@@ -102,7 +103,8 @@ impl Equipment {
             shelf,
             tenant,
             puller: Puller::new(index, functions)?.map(Arc::new),
-            request_bytes: Arc::new(Semaphore::new(index.share.max_request_bytes())),
+            request_bytes: Arc::new(Semaphore::new(index.share.max_request_bytes() / 4 * 5)),
+            unsized_request: Arc::default(),
         })
     }
 }

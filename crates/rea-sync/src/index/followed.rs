@@ -25,6 +25,7 @@ struct Followed {
     sink: Option<String>,
     /// False once its source has gone on without it.
     has_every_change: bool,
+    can_list: bool,
     /// The reason for a load that is not yet among its tasks.
     owed: Option<Reason>,
 }
@@ -33,6 +34,7 @@ struct Followed {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 enum Reason {
     Empty,
+    Listed,
     Gap,
     Disturbed,
     Lost,
@@ -43,6 +45,7 @@ impl Reason {
     fn text(self) -> &'static str {
         match self {
             Self::Empty => "it is empty",
+            Self::Listed => "its ids can now be listed",
             Self::Gap => "the database's schema has changed, or changes may have been missed",
             Self::Disturbed => "something else may have changed it",
             Self::Lost => "it was lost, replaced or restored in its sink",
@@ -93,8 +96,14 @@ pub(crate) async fn resume(
 ) -> Result<()> {
     let Generation { journal, key, topics, .. } = generation;
     let before = journal.get::<Followed>(FOLLOWED, key).await?;
-    let mut now =
-        Followed { plan: encode(outline), footing, sink: None, has_every_change: true, owed: None };
+    let mut now = Followed {
+        plan: encode(outline),
+        footing,
+        sink: None,
+        has_every_change: true,
+        can_list: generation.can_list(),
+        owed: None,
+    };
     let has_new_plan = before
         .as_ref()
         .is_none_or(|before| (&before.plan, &before.footing) != (&now.plan, &now.footing));
@@ -109,6 +118,9 @@ pub(crate) async fn resume(
         (now.sink, now.owed) = (before.sink, before.owed);
         if has_new_plan || !before.has_every_change || !is_continuous {
             now.owe(Reason::Gap);
+        }
+        if now.can_list && !before.can_list {
+            now.owe(Reason::Listed);
         }
     } else {
         now.owe(Reason::New);
@@ -167,7 +179,7 @@ pub(crate) async fn begin_owed_load(generation: &Generation) -> Result<bool> {
         Reason::New if !duty.is_serving => load,
         Reason::New if !is_pushed && !is_empty => reconcile,
         Reason::Gap if !is_pushed => reconcile,
-        Reason::New | Reason::Empty | Reason::Gap => &[],
+        Reason::New | Reason::Empty | Reason::Listed | Reason::Gap => &[],
         Reason::Disturbed | Reason::Lost if !duty.is_serving => return Ok(false),
         Reason::Disturbed | Reason::Lost => {
             generation

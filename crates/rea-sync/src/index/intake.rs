@@ -2,8 +2,9 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use rea_log::Commit;
-use tokio::sync::OwnedSemaphorePermit;
+use futures::future::OptionFuture;
+use rea_log::{Commit, key_bytes};
+use tokio::sync::{OwnedMutexGuard, OwnedSemaphorePermit};
 
 use super::{Generation, Index, Origin, Way};
 use crate::config::Definition;
@@ -30,6 +31,26 @@ pub struct Room {
     /// How large the request may be.
     pub bytes: usize,
     _permit: OwnedSemaphorePermit,
+    _turn: Option<OwnedMutexGuard<()>>,
+}
+
+/// What a request brings.
+#[derive(Debug, Clone, Copy)]
+pub enum Content {
+    /// Documents and deletions.
+    Records,
+    /// Ids alone.
+    Ids,
+}
+
+impl Content {
+    /// An id of one digit takes this many times its bytes, once it is read.
+    fn growth(self) -> usize {
+        match self {
+            Self::Records => 1,
+            Self::Ids => 32,
+        }
+    }
 }
 
 impl Room {
@@ -41,7 +62,7 @@ impl Room {
 
 fn too_large(index: &str, most: usize) -> PushError {
     PushError::TooLarge(format!(
-        "a request to index `{index}` may have {most} bytes; send its records in several"
+        "this request to index `{index}` may have {most} bytes; send what it has in several"
     ))
 }
 
@@ -51,6 +72,29 @@ struct Incoming<'a>(&'a AtomicU64, u64);
 impl Drop for Incoming<'_> {
     fn drop(&mut self) {
         self.0.fetch_sub(self.1, SeqCst);
+    }
+}
+
+/// A generation that is being filled marks each id that is updated meanwhile.
+fn require_room_for_marks(
+    generation: &Generation,
+    live: &[(&str, Option<&str>)],
+) -> Result<(), PushError> {
+    let (Generation { journal, topics, .. }, duty) = (generation, *generation.duty.borrow());
+    if live.is_empty() || !duty.is_copied && !duty.is_dumped_into {
+        return Ok(());
+    }
+    let needed = live.iter().map(|(id, _)| key_bytes(id, &[])).sum::<u64>();
+    // The backlog's ids are yet to be marked, and are taken to be like these.
+    let owed = journal.log.total(&[&topics.live_ids]).items * (needed / live.len() as u64);
+    match generation.aside_bytes() {
+        (_, limit) if needed > limit => Err(PushError::TooLarge(format!(
+            "the `backlog` of {generation} has no room for this many records at once; send them in several requests"
+        ))),
+        (used, limit) if used + owed + needed > limit => Err(PushError::OverBudget(format!(
+            "the `backlog` of {generation} is full of the ids that were updated while it is filled; send this again later, and if that lasts, finish or cancel its load"
+        ))),
+        _ => Ok(()),
     }
 }
 
@@ -69,15 +113,21 @@ impl Index {
     }
 
     /// Waits for it. Without a size, it is as much as a request may have.
-    pub async fn room(&self, bytes: Option<u64>) -> Result<Room, PushError> {
-        let equipment = self.equipment();
-        let most = equipment.config.share.max_request_bytes();
+    pub async fn room(&self, bytes: Option<u64>, content: Content) -> Result<Room, PushError> {
+        let (equipment, growth) = (self.equipment(), content.growth());
+        let most = equipment.config.share.max_request_bytes() / growth;
+        // One at a time, so that a slow upload of unknown size leaves room for the others.
+        let _turn = OptionFuture::from(
+            bytes.is_none().then(|| equipment.unsized_request.clone().lock_owned()),
+        )
+        .await;
         let bytes = bytes.map_or(most, |bytes| bytes.try_into().unwrap_or(usize::MAX));
         if bytes > most {
             return Err(too_large(self.name(), most));
         }
-        let permit = equipment.request_bytes.clone().acquire_many_owned(bytes as u32).await;
-        Ok(Room { bytes, _permit: permit.expect("it is never closed") })
+        let permit =
+            equipment.request_bytes.clone().acquire_many_owned((bytes * growth) as u32).await;
+        Ok(Room { bytes, _permit: permit.expect("it is never closed"), _turn })
     }
 
     /// Fails unless each generation's live or bulk backlog can take this much more.
@@ -123,6 +173,12 @@ impl Index {
         let size = |documents: &[(&str, Option<&str>)]| {
             documents.iter().map(|(id, json)| (id.len() + json.map_or(0, str::len)) as u64).sum()
         };
+        // Any other generation may yet be given up, and these with it.
+        if !live.is_empty() && lineup.serving.definition != Definition::Supplied {
+            let name = self.name();
+            return Err(self.refusal(&format!("takes updates only once its readers have left the generation that is built from tables; run `rea rebuild {name}`")).into());
+        }
+        takers.iter().try_for_each(|it| require_room_for_marks(it, &live))?;
         let loading = Vec::from_iter(
             (!dumped.is_empty()).then(|| self.open_load(&lineup, load)).transpose()?,
         );
@@ -180,7 +236,7 @@ impl Index {
     /// Begins a generation that a client fills, in place of any rebuild. Returns its number.
     pub async fn begin_load(&self) -> Result<u32> {
         self.require_supplied()?;
-        let mut editing = self.editing.lock().await;
+        let mut editing = self.editing().await;
         self.survey_while(&mut editing, false).await?;
         self.edit(&mut editing, false, |roster, facts| roster.begin_load(facts)).await?;
         Ok(self.lineup().next().expect("it has just begun").number)
@@ -188,7 +244,7 @@ impl Index {
 
     /// Returns the generation that readers use until the switch.
     pub async fn finish_load(&self, load: Option<u32>, force: bool) -> Result<u32> {
-        let mut editing = self.editing.lock().await;
+        let mut editing = self.editing().await;
         let lineup = self.lineup();
         // A client that has lost the answer may ask again.
         if load == Some(lineup.serving.number) {

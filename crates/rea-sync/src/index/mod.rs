@@ -4,9 +4,11 @@
 //! differ, a switch that was begun is finished; otherwise the sink is right.
 
 mod context;
+mod edit;
 pub(crate) mod followed;
 mod generation;
 mod intake;
+mod lineup;
 mod meter;
 mod name;
 mod rebuild;
@@ -15,22 +17,21 @@ mod switch;
 mod upkeep;
 mod verify;
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::time::Duration;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Weak};
 
 use rea_log::Commit;
-use tokio::sync::{Mutex, MutexGuard, Notify, RwLock, watch};
-use tokio::time::Instant;
+use tokio::sync::{Mutex, Notify, RwLock, watch};
 
 use crate::config::Definition;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::journal::{ALERTS, Journal, ROSTERS, encode, generation_key, now};
-use crate::resolve::{Task, append_tasks};
 pub(crate) use context::{Context, Equipment, Upstream};
-use generation::{Duty, Hold};
+use edit::Editing;
+use generation::Hold;
 pub(crate) use generation::{Generation, Origin, RETRY, Stage};
-pub use intake::{PushError, Room};
+pub use intake::{Content, PushError, Room};
+pub(crate) use lineup::Lineup;
 pub use meter::Progress;
 pub use rebuild::RebuildEnd;
 pub use roster::RebuildOptions;
@@ -39,111 +40,24 @@ pub(crate) use roster::{Roster, Way};
 pub(crate) use switch::Obstacle;
 pub use verify::{Findings, Verification, VerifyOptions};
 
-/// A search that was routed just before a switch must not find the old generation ahead of the new.
-const HOLD_AFTER_SWITCH: Duration = Duration::from_millis(500);
-const PATIENCE_WITH_A_SINK: Duration = Duration::from_millis(500);
-
 pub(crate) struct Index {
     name: String,
+    this: Weak<Self>,
     /// How many documents readers last saw, for when the sink does not answer.
     pub last_count: AtomicU64,
     pub rebuilding: switch::Rebuilding,
     pub verifying: verify::Verifying,
     pub context: Arc<Context>,
     lineup: watch::Sender<Arc<Lineup>>,
-    /// Held from reading the roster to storing another. It has the generations that were retired.
-    editing: Mutex<Vec<Arc<Generation>>>,
+    /// Held from reading the roster to storing another.
+    editing: Mutex<()>,
+    /// Those that this process has run, until they are deleted.
+    retiring: std::sync::Mutex<Vec<Arc<Generation>>>,
     /// Ends a look at the sink that keeps a pause or an edited file waiting for `editing`.
     impatience: Notify,
     /// Read while records are stored, so that none misses a generation that begins just then.
-    intake: RwLock<()>,
+    intake: Arc<RwLock<()>>,
     incoming: AtomicU64,
-}
-
-type Editing<'a> = MutexGuard<'a, Vec<Arc<Generation>>>;
-
-/// A roster, with the generations that it names.
-pub(crate) struct Lineup {
-    pub roster: Roster,
-    pub serving: Arc<Generation>,
-    pub other: Option<Arc<Generation>>,
-}
-
-impl Lineup {
-    /// `earlier` has those that they replace.
-    fn new(
-        roster: Roster,
-        equipment: &Arc<Equipment>,
-        context: &Context,
-        earlier: &[Arc<Generation>],
-    ) -> Self {
-        let generation =
-            |member: &Member| match earlier.iter().find(|it| it.number == member.number) {
-                Some(known) if Arc::ptr_eq(&known.equipment, equipment) => known.clone(),
-                known => Generation::new(equipment, member, context, known.map(|known| &**known)),
-            };
-        let other = roster.other.as_ref().map(|other| generation(&other.member));
-        Self { serving: generation(&roster.serving), other, roster }
-    }
-
-    fn facts<'a>(&self, equipment: &'a Equipment) -> Facts<'a> {
-        let outdated = self.all().into_iter().filter(|it| it.is_outdated.load(SeqCst));
-        Facts {
-            config: &equipment.config,
-            now: now(),
-            outdated: outdated.map(|it| it.number).collect(),
-        }
-    }
-
-    /// Whether readers are kept on a generation that differs from the file.
-    pub fn has_declined(&self) -> bool {
-        self.roster.rebuild().is_none()
-            && self.roster.has_declined(&self.facts(&self.serving.equipment))
-    }
-
-    /// When the other generation is deleted, unless it stays.
-    pub fn grace_ends(&self) -> Option<Duration> {
-        self.roster.grace_ends(&self.facts(&self.serving.equipment))
-    }
-
-    pub fn all(&self) -> Vec<Arc<Generation>> {
-        [&self.serving].into_iter().chain(&self.other).cloned().collect()
-    }
-
-    /// The generation that readers are to go to.
-    pub fn next(&self) -> Option<&Arc<Generation>> {
-        self.other.as_ref().filter(|_| self.roster.rebuild().is_some())
-    }
-
-    fn assign_duties(&self) {
-        let rebuild = self.roster.rebuild();
-        let is_switching = rebuild.is_some_and(|rebuild| rebuild.is_switching);
-        let hold = if is_switching { Hold::Held } else { Hold::Free };
-        let (is_paused, all) = (self.roster.is_paused, self.all());
-        let disk_bytes = self.serving.config.share.disk / all.len() as u64;
-        let common = Duty { is_paused, disk_bytes, ..Duty::default() };
-        for generation in all {
-            let paused = format!("it is paused; run `rea resume {}`", generation.config.name);
-            generation.record(Stage::Pause, is_paused.then_some(&Error::Blocked(paused)));
-        }
-        self.serving.duty.send_replace(Duty { is_serving: true, hold, ..common });
-        let Some(other) = &self.other else { return };
-        let way = rebuild.map(|rebuild| rebuild.way);
-        other.duty.send_modify(|duty| {
-            *duty = Duty {
-                is_refilled: way == Some(Way::Refill),
-                is_copied: way == Some(Way::Fresh) && other.origin() == Origin::Pushed,
-                is_dumped_into: matches!(way, Some(Way::Load { .. })),
-                rate: rebuild.and_then(|rebuild| rebuild.options.rate).filter(|rate| *rate > 0),
-                hold: match rebuild {
-                    Some(_) => Hold::Free,
-                    None if duty.is_serving => Hold::Until(Instant::now() + HOLD_AFTER_SWITCH),
-                    None => duty.hold,
-                },
-                ..common
-            };
-        });
-    }
 }
 
 impl Index {
@@ -168,8 +82,10 @@ impl Index {
         let lineup = Lineup::new(roster, equipment, context, &[]);
         lineup.assign_duties();
         let (last_count, rebuilding, verifying, editing, intake, incoming) = Default::default();
-        let this = Arc::new(Self {
+        let this = Arc::new_cyclic(|this| Self {
             name: config.name.clone(),
+            this: this.clone(),
+            retiring: Default::default(),
             last_count,
             rebuilding,
             verifying,
@@ -180,19 +96,8 @@ impl Index {
             intake,
             incoming,
         });
-        this.edit(&mut this.editing.lock().await, force, |_, _| Ok(())).await?;
+        this.edit(&mut this.editing().await, force, |_, _| Ok(())).await?;
         Ok(this)
-    }
-
-    /// Does not wait long for a sink that hangs.
-    async fn editing_soon(&self) -> Editing<'_> {
-        let mut editing = std::pin::pin!(self.editing.lock());
-        loop {
-            match tokio::time::timeout(PATIENCE_WITH_A_SINK, &mut editing).await {
-                Ok(editing) => return editing,
-                Err(_) => self.impatience.notify_waiters(),
-            }
-        }
     }
 
     /// Goes on under an edited file. Each generation is replaced by one that takes over its work.
@@ -273,92 +178,6 @@ impl Index {
         let lineup = self.lineup.borrow();
         let own = lineup.all().into_iter().filter(|it| Arc::ptr_eq(&it.source, source));
         own.map(|generation| (generation.clone(), generation.workers.subscribe())).collect()
-    }
-
-    /// Changes the roster, reviews it, stores it, and has the generations follow it. `force` is
-    /// that of the service's start, and covers a rebuild for an edit.
-    async fn edit(
-        &self,
-        retiring: &mut Editing<'_>,
-        force: bool,
-        change: impl FnOnce(&mut Roster, &Facts<'_>) -> Result<()>,
-    ) -> Result<()> {
-        self.edit_with(retiring, &self.equipment(), force, change).await
-    }
-
-    async fn edit_with(
-        &self,
-        retiring: &mut Editing<'_>,
-        equipment: &Arc<Equipment>,
-        force: bool,
-        change: impl FnOnce(&mut Roster, &Facts<'_>) -> Result<()>,
-    ) -> Result<()> {
-        let before = self.lineup();
-        let (mut roster, mut facts) = (before.roster.clone(), before.facts(equipment));
-        let is_reconfigured = !Arc::ptr_eq(equipment, &before.serving.equipment);
-        // The sinks have yet to say that of the new mapping.
-        facts.outdated.retain(|_| !is_reconfigured);
-        change(&mut roster, &facts)?;
-        roster.review(&facts);
-        if let Some(rebuild) = roster.rebuild_mut().filter(|rebuild| rebuild.is_for_an_edit) {
-            rebuild.options.force |= force;
-        }
-        if roster == before.roster && !is_reconfigured {
-            return Ok(());
-        }
-
-        let after = Arc::new(Lineup::new(roster, equipment, &self.context, &before.all()));
-        let number = |lineup: &Lineup| lineup.next().map(|next| next.number);
-        let begun =
-            after.next().zip(after.roster.rebuild()).filter(|_| number(&before) != number(&after));
-
-        let mut commit = Commit::default();
-        commit.put(ROSTERS, self.name(), encode(&after.roster));
-        if let Some((next, _)) = begun.filter(|(_, rebuild)| rebuild.way == Way::Refill) {
-            // The task would be dropped if it were found before its duty.
-            next.duty.send_modify(|duty| duty.is_refilled = true);
-            let origin = self.journal().new_origin();
-            append_tasks(&mut commit, &next.topics.loads.pending, origin, &[Task::REFILL]);
-        }
-        if let Some((next, _)) = begun.filter(|(next, it)| it.way == Way::Fresh && !next.can_list())
-        {
-            // What readers do not see yet must not be left behind.
-            let (from, to) = (&after.serving.topics, &next.topics);
-            commit.copy(&from.live_ids, &to.live_ids);
-            commit.copy(&from.parked, &to.parked);
-            commit.copy(&from.held, &to.held);
-        }
-        if !Arc::ptr_eq(&before.serving, &after.serving) && !is_reconfigured {
-            commit.clear(&after.serving.topics.marked);
-        }
-        let _intake = self.intake.write().await;
-        self.journal().log.commit(commit).await?;
-
-        if let Some(next) = after.next().filter(|_| begun.is_some() || is_reconfigured) {
-            self.rebuilding.begin(next);
-        }
-        if let Some((next, _)) = begun.filter(|(_, it)| it.is_for_an_edit && it.way != Way::Return)
-        {
-            let number = next.number;
-            self.info(format_args!(
-                "its definition or mapping has changed, so it is rebuilt as generation {number}"
-            ));
-        }
-        after.assign_duties();
-        self.lineup.send_replace(after.clone());
-        let is_in = |lineup: &Lineup, it: &Arc<Generation>| {
-            lineup.all().iter().any(|own| Arc::ptr_eq(own, it))
-        };
-        for ended in before.all().into_iter().filter(|it| !is_in(&after, it)) {
-            ended.end();
-            if after.roster.members().all(|member| member.number != ended.number) {
-                retiring.push(ended);
-            }
-        }
-        for added in after.all().into_iter().filter(|it| !is_in(&before, it)) {
-            added.source.joined.send_replace(());
-        }
-        Ok(())
     }
 }
 

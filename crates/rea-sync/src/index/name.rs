@@ -20,7 +20,7 @@ impl Index {
 
     /// Looks at the sink, and brings the roster in line with it.
     pub async fn survey(&self, force: bool) -> Result<Survey> {
-        self.survey_while(&mut self.editing.lock().await, force).await
+        self.survey_while(&mut self.editing().await, force).await
     }
 
     pub(super) async fn survey_while(
@@ -31,10 +31,8 @@ impl Index {
         let vouch = self.vouch(force).await?;
         self.finish_switch(editing, &vouch).await?;
         let shelf = self.equipment().shelf.clone();
-        let survey = tokio::select! {
-            survey = shelf.survey(&vouch) => survey.map_err(Error::from_opening)?,
-            () = self.impatience.notified() => return Err(Error::Transient("its sink is slow to answer".into())),
-        };
+        let survey =
+            self.unless_impatient(shelf.survey(&vouch)).await?.map_err(Error::from_opening)?;
         let lineup = self.lineup();
         let moved = match survey.holder {
             Holder::Generation(number) => Some(number).filter(|n| *n != lineup.serving.number),
@@ -76,7 +74,9 @@ impl Index {
         let lineup = self.lineup();
         let rebuild = lineup.roster.rebuild().filter(|rebuild| rebuild.is_switching);
         let Some((next, rebuild)) = lineup.next().zip(rebuild) else { return Ok(()) };
-        let served = self.equipment().shelf.serve(next.number, rebuild.options.adopt, vouch).await;
+        let shelf = self.equipment().shelf.clone();
+        let served =
+            self.unless_impatient(shelf.serve(next.number, rebuild.options.adopt, vouch)).await?;
         if let Err(unsure @ SinkError::Unavailable(_)) = served {
             return Err(unsure.into());
         }
@@ -126,7 +126,7 @@ impl Index {
         survey: &Survey,
         force: bool,
     ) -> Result<()> {
-        let mut editing = self.editing.lock().await;
+        let mut editing = self.editing().await;
         let is_serving = generation.duty.borrow().is_serving;
         if is_serving && matches!(survey.holder, Holder::Nobody) {
             self.take_name(generation, force).await?;
@@ -141,7 +141,7 @@ impl Index {
     /// For a generation that readers do not use, and that has lost documents which it cannot get again.
     pub async fn discard(&self, generation: &Generation) -> Result<()> {
         generation.warn(format_args!("it was lost or changed in its sink, and is given up"));
-        self.edit(&mut self.editing.lock().await, false, |roster, facts| {
+        self.edit(&mut self.editing().await, false, |roster, facts| {
             let is_switching = roster.rebuild().is_some_and(|rebuild| rebuild.is_switching);
             if !is_switching
                 && roster.other.as_ref().is_some_and(|it| it.member.number == generation.number)
@@ -163,7 +163,7 @@ impl Index {
         if is_served == generation.duty.borrow().is_serving {
             return Ok(());
         }
-        let mut editing = self.editing.lock().await;
+        let mut editing = self.editing().await;
         let survey = self.survey_while(&mut editing, force).await?;
         self.admit(generation, &survey)?;
         if generation.duty.borrow().is_serving && matches!(survey.holder, Holder::Nobody) {
@@ -173,11 +173,9 @@ impl Index {
     }
 
     async fn take_name(&self, generation: &Generation, force: bool) -> Result<()> {
-        let vouch = self.vouch(force).await?;
-        self.equipment()
-            .shelf
-            .serve(generation.number, false, &vouch)
-            .await
+        let (vouch, shelf) = (self.vouch(force).await?, self.equipment().shelf.clone());
+        self.unless_impatient(shelf.serve(generation.number, false, &vouch))
+            .await?
             .map_err(Error::from_opening)
     }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Generation, Index, Lineup, Obstacle, RebuildOptions, Way};
 use crate::error::{Error, Result};
-use crate::resolve::{Task, append_tasks};
+use crate::resolve::append_unpark;
 use crate::sink::Holder;
 
 /// How waiting for a rebuild or a rollback ended.
@@ -32,7 +32,7 @@ impl Index {
     /// Begins a rebuild, or adds to the options of one that runs. Returns the generation that
     /// readers use until then.
     pub async fn begin_rebuild(&self, options: RebuildOptions) -> Result<u32> {
-        let mut editing = self.editing.lock().await;
+        let mut editing = self.editing().await;
         let survey = self.survey_while(&mut editing, false).await?;
         let lineup = self.lineup();
         let running = lineup.roster.rebuild();
@@ -62,7 +62,7 @@ impl Index {
         if let Some(Generation { journal, topics, .. }) = lineup.next().map(|next| &**next) {
             // What held it back may have been mended where no change of a row shows it.
             let mut commit = Commit::default();
-            append_tasks(&mut commit, &topics.loads.pending, journal.new_origin(), &[Task::UNPARK]);
+            append_unpark(journal, topics, &mut commit).await?;
             journal.log.commit(commit).await?;
         }
         Ok(lineup.serving.number)
@@ -70,7 +70,7 @@ impl Index {
 
     /// Returns the generation that readers use until then.
     pub async fn begin_rollback(&self, force: bool) -> Result<u32> {
-        let mut editing = self.editing.lock().await;
+        let mut editing = self.editing().await;
         self.survey_while(&mut editing, false).await?;
         let lineup = self.lineup();
         let staleness = staleness(&lineup);
@@ -83,7 +83,7 @@ impl Index {
     }
 
     pub async fn cancel_rebuild(&self) -> Result<()> {
-        let mut editing = self.editing.lock().await;
+        let mut editing = self.editing().await;
         self.edit(&mut editing, false, |roster, facts| roster.cancel(facts)).await?;
         drop(editing);
         self.info(format_args!("its rebuild is cancelled"));
@@ -94,6 +94,8 @@ impl Index {
 
     /// Waits until readers have left generation `from`, or that needs a person.
     pub async fn rebuilt(&self, from: u32) -> Result<RebuildEnd> {
+        // It outlasts changes of the lineup, as each switch that fails makes two.
+        let mut verdict = std::pin::pin!(self.rebuilding.verdicts.wait());
         loop {
             let lineup = self.lineup();
             if lineup.serving.number != from {
@@ -106,7 +108,7 @@ impl Index {
                 biased;
                 () = self.until_changed_from(&lineup) => continue,
                 () = lineup.serving.until(|duty| duty.has_ended) => return Ok(RebuildEnd::Cancelled),
-                () = self.rebuilding.verdicts.wait() => {}
+                () = &mut verdict => verdict.set(self.rebuilding.verdicts.wait()),
             }
             match self.rebuilding.obstacle() {
                 Some(Obstacle::Held(reason)) => return Ok(RebuildEnd::Held { reason }),

@@ -114,8 +114,9 @@ impl Index {
             let request = self.rebuilding.verdicts.latest_request();
             if rebuild.way == (Way::Load { is_finished: false }) {
                 let waits = format!(
-                    "a client's load is open; end it with `rea load finish {}`",
-                    self.name()
+                    "a client's load is open; end it with `rea load finish {} {}`",
+                    self.name(),
+                    next.number
                 );
                 *lock(&self.rebuilding.obstacle) = Some(Obstacle::Held(waits));
                 self.rebuilding.verdicts.pass(request);
@@ -129,6 +130,7 @@ impl Index {
             let ready = tokio::select! {
                 ready = self.until_ready(&lineup, next, rebuild) => ready,
                 never = self.rebuilding.measure(next) => match never {},
+                never = hurry_once_loaded(next) => match never {},
                 () = self.until_changed_from(&lineup) => continue,
             };
             let switched = match ready {
@@ -181,7 +183,6 @@ impl Index {
         {
             *lock(&self.rebuilding.obstacle) = None;
         }
-        let _hurry = matches!(rebuild.way, Way::Rollback | Way::Return).then(|| next.hurry());
         let mut patience = FIRST_HOLD;
         loop {
             next.caught_up().await??;
@@ -190,7 +191,6 @@ impl Index {
             let loads_owed = next.loads_owed();
             self.check(lineup, next, rebuild).await?;
             // All that has come in meanwhile, so that the hold has little to wait for.
-            let _hurry = next.hurry();
             next.drained().await??;
             let bulk = [&next.topics.fan_outs.both()[..], &[&next.topics.bulk_ids]].concat();
             let lull = next.journal.log.wait_for(&bulk, |backlog| backlog.oldest_origin.is_none());
@@ -253,7 +253,7 @@ impl Index {
 
     async fn switch(&self, checked: &Arc<Lineup>, _holding: Holding<'_>) -> Result<(), Obstacle> {
         let vouch = self.vouch(false).await?;
-        let mut editing = self.editing.lock().await;
+        let mut editing = self.editing().await;
         // Any change has ended the hold.
         if !Arc::ptr_eq(checked, &self.lineup()) {
             return Ok(());
@@ -265,6 +265,14 @@ impl Index {
         .await?;
         Ok(self.finish_switch(&mut editing, &vouch).await?)
     }
+}
+
+/// A generation that nobody reads rests between commits, which suits its load and would delay its switch.
+async fn hurry_once_loaded(next: &Generation) -> Infallible {
+    next.probes.wait().await;
+    let _ = next.journal.drained(&next.topics.bulk(), next.journal.new_origin()).await;
+    let _hurry = next.hurry();
+    std::future::pending().await
 }
 
 fn too_slow() -> Error {

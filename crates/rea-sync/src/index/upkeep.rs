@@ -10,6 +10,7 @@ use super::{Index, VerifyOptions, followed};
 use crate::config::Schedule;
 use crate::error::Result;
 use crate::journal::{generation_key, now};
+use crate::lock;
 
 const TRY_AGAIN: Duration = Duration::from_secs(5);
 /// Times are the calendar's, which a sleep does not follow.
@@ -40,7 +41,7 @@ impl Index {
         let mut last_error = None;
         loop {
             let tidied = async {
-                self.edit(&mut self.editing.lock().await, false, |_, _| Ok(())).await?;
+                self.edit(&mut self.editing().await, false, |_, _| Ok(())).await?;
                 self.delete_retired().await
             };
             let error = tidied.await.err();
@@ -67,12 +68,12 @@ impl Index {
         let mut retired = self.lineup().roster.retired.clone();
         retired.retain(|retired| retired.due <= now());
         for number in retired.into_iter().map(|retired| retired.number) {
-            let known = self.editing.lock().await.iter().find(|it| it.number == number).cloned();
+            let known = lock(&self.retiring).iter().find(|it| it.number == number).cloned();
             if let Some(generation) = known {
                 generation.workers.closed().await;
             }
             self.equipment().shelf.delete(number, &self.vouch(false).await?).await?;
-            let mut editing = self.editing.lock().await;
+            let mut editing = self.editing().await;
             // The sink may have brought it back into use meanwhile.
             if self.lineup().roster.retired.iter().any(|retired| retired.number == number) {
                 followed::forget(self.journal(), &generation_key(self.name(), number)).await?;
@@ -82,7 +83,7 @@ impl Index {
                 })
                 .await?;
             }
-            editing.retain(|generation| generation.number != number);
+            lock(&self.retiring).retain(|generation| generation.number != number);
         }
         Ok(())
     }

@@ -100,6 +100,11 @@ impl KeysQuery {
         unusable(&self.written, problem)
     }
 
+    /// As `Watcher::keys` gives it.
+    pub fn fails_on_a_row(&self, problem: &str) -> ConfigError {
+        self.written.error(format!("this `keys_query` fails on a changed row: {problem}"))
+    }
+
     pub fn require_one_column(&self, columns: usize) -> Result<(), ConfigError> {
         let problem = format!("it selects {columns} columns; select the documents' ids alone");
         if columns == 1 { Ok(()) } else { Err(self.error(&problem)) }

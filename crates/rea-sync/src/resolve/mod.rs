@@ -22,7 +22,7 @@ use crate::plan::{JoinId, Outline};
 use crate::reconcile::{Comparison, Condition};
 use crate::sink::Ids;
 use crate::value::{Value, Values, id_of};
-pub(crate) use task::{Task, append_tasks};
+pub(crate) use task::{Task, append_tasks, append_unpark};
 
 /// A lane rests while this many of its ids are in the log. Meanwhile its pending tasks pile up, and
 /// are merged; and the log holds little of a large job. Bulk ids stay until the sink's next commit.

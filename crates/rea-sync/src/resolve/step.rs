@@ -13,7 +13,7 @@ use super::{Lane, Resolution};
 use crate::error::{Error, Result};
 use crate::index::Stage;
 use crate::journal::append_ids;
-use crate::plan::JoinId;
+use crate::plan::{JoinId, Outline};
 use crate::reconcile::{Difference, is_too_many};
 use crate::sink::Ids;
 use crate::value::{Values, id_of};
@@ -31,6 +31,8 @@ struct Step {
     ids: IndexSet<String, RandomState>,
     /// For the fan-outs' lane, or for a later round of the loads'.
     deferred: Vec<Task>,
+    /// For the loads' lane.
+    repairs: &'static [Task],
 }
 
 impl Resolution {
@@ -56,7 +58,8 @@ impl Resolution {
         let tasks = tasks.collect::<Result<Vec<_>>>()?.into_iter().flatten();
         let tasks = if has_begun { tasks.collect() } else { merge(tasks) };
 
-        let mut step = Step { lane, tasks, ids: IndexSet::default(), deferred: Vec::new() };
+        let mut step =
+            Step { lane, tasks, ids: IndexSet::default(), deferred: Vec::new(), repairs: &[] };
         for _ in 0..QUERIES_PER_STEP {
             let Some(task) = step.tasks.pop_front() else { break };
             let is_slow = matches!(task, Task::Load { .. });
@@ -72,6 +75,7 @@ impl Resolution {
         append_tasks(&mut commit, &queue.current, origin, step.tasks.make_contiguous());
         let later = if lane == Lane::Links { &self.generation.topics.fan_outs } else { queue };
         append_tasks(&mut commit, &later.pending, origin, &step.deferred);
+        append_tasks(&mut commit, &self.generation.topics.loads.pending, origin, step.repairs);
         Ok(log.commit(commit).await?)
     }
 
@@ -180,7 +184,14 @@ impl Resolution {
         step: &mut Step,
     ) -> Result<()> {
         let mut unasked = links.split_off(links.len().min(PAGE));
-        let mut found = self.resolver.parents(join, links.clone(), after, PAGE).await?;
+        let mut found = match self.resolver.parents(join, links.clone(), after, PAGE).await {
+            Err(Error::Invalid(problem)) if matches!(self.outline, Outline::Watch(_)) => {
+                step.go_on(Task::parents(join, unasked));
+                self.isolate(join, links, &problem, step);
+                return Ok(());
+            }
+            found => found?,
+        };
         let mut unfinished = None;
         if let Some(last) = last_of_full(&found) {
             let (matched, fills_the_page) = (last.matched, found[0].matched == last.matched);
@@ -214,6 +225,18 @@ impl Resolution {
             None => step.ids.extend(above.map(|key| id_of(&key))),
         }
         Ok(())
+    }
+
+    /// Halves the links until the one on which a `keys_query` fails is alone. Nobody knows its documents then.
+    fn isolate(&self, join: JoinId, mut links: Vec<Values>, problem: &str, step: &mut Step) {
+        if links.len() > 1 {
+            step.go_on(Task::parents(join, links.split_off(links.len() / 2)));
+            step.go_on(Task::parents(join, links));
+        } else {
+            self.generation
+                .warn(format_args!("{problem}; so every document is compared with its source"));
+            step.repairs = &[Task::COMPARE, Task::AUDIT];
+        }
     }
 
     /// Of one page of the index: how many ids it has, those without a row, and where to go on.

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use indexmap::IndexSet;
-use rea_log::{Commit, Record};
+use rea_log::{Amount, Commit, Record};
 use serde::{Deserialize, Serialize};
 
-use crate::journal::encode;
+use crate::error::Result;
+use crate::journal::{Journal, Topics, encode};
 use crate::plan::JoinId;
 use crate::value::{Value, Values};
 
@@ -66,6 +67,21 @@ pub(crate) fn append_tasks(commit: &mut Commit, topic: &str, origin: u64, tasks:
             Record { origin, items: tasks.iter().map(Task::items).sum(), body: encode(&tasks) },
         );
     }
+}
+
+/// Asking again and again takes no more room, also while the index is paused.
+pub(crate) async fn append_unpark(
+    journal: &Journal,
+    topics: &Topics,
+    commit: &mut Commit,
+) -> Result<()> {
+    let (topic, tasks) = (&topics.loads.pending, &[Task::UNPARK][..]);
+    let (pending, body) =
+        (journal.log.read(topic, 0, Amount::items(u64::MAX)).await?, encode(&tasks));
+    if pending.iter().all(|entry| entry.record.body != body) {
+        append_tasks(commit, topic, journal.new_origin(), tasks);
+    }
+    Ok(())
 }
 
 /// Makes one of tasks that have not begun and would do the same. This is why a row that many

@@ -11,8 +11,8 @@ use rea_bus::Bus;
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinSet;
 
-use super::StartOptions;
 use super::pipeline::Pipeline;
+use super::{StartOptions, owners};
 use crate::config::{Config, IndexConfig, NO_SOURCE};
 use crate::error::{Error, Result};
 use crate::index::{Context, Index, Upstream, followed};
@@ -85,6 +85,8 @@ impl Crew {
             (!is_same).then(|| context.equip(config, index)).transpose()
         };
         let equipment = config.indexes.iter().map(equip).collect::<Result<Vec<_>>>()?;
+        owners::require_same(&context.journal, config).await?;
+        owners::note(&context.journal, config).await?;
 
         let pipelines = std::mem::take(&mut self.pipelines).into_iter();
         let replaced: BTreeMap<_, _>;

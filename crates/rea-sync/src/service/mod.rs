@@ -1,6 +1,7 @@
 //! The running service: one pipeline for each source, all on one bus and one log.
 
 mod crew;
+pub(crate) mod owners;
 mod parked;
 mod pipeline;
 mod stages;
@@ -17,7 +18,7 @@ use crate::config::Config;
 use crate::data_dir::DataDir;
 use crate::error::{Error, Result};
 use crate::index::{
-    Context, Generation, Index, PushError, RebuildEnd, RebuildOptions, Room, Verification,
+    Content, Context, Generation, Index, PushError, RebuildEnd, RebuildOptions, Room, Verification,
     VerifyOptions,
 };
 use crate::journal::Journal;
@@ -129,8 +130,13 @@ impl Service {
     }
 
     /// Waits until an index's `memory` has room for a request of this size, or of any if it is not known.
-    pub async fn room(&self, index: &str, bytes: Option<u64>) -> Result<Room, PushError> {
-        self.index(index)?.room(bytes).await
+    pub async fn room(
+        &self,
+        index: &str,
+        bytes: Option<u64>,
+        content: Content,
+    ) -> Result<Room, PushError> {
+        self.index(index)?.room(bytes, content).await
     }
 
     /// Has these documents built again, and returns once that request is durable.

@@ -10,7 +10,10 @@ use crate::data_dir::DataDir;
 use crate::error::{Error, Result};
 use crate::index::Roster;
 use crate::journal::{Journal, ROSTERS, Topics, append_ids, generation_key};
-use crate::resolve::{Task, append_tasks};
+use crate::resolve::append_unpark;
+
+/// Behind a longer backlog all are replayed, which takes no room.
+const MAX_REPLAYED_BYTES: u64 = 100_000;
 
 /// A document that is set aside until one of its rows changes, it is replayed, or the service restarts.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -81,9 +84,15 @@ impl ParkedDocuments {
         let count = self.count(ids).await?;
         let (mut commit, origin) = (Commit::default(), self.journal.new_origin());
         for (_, topics) in &self.generations {
-            match ids {
-                Some(ids) => append_ids(&mut commit, &topics.live_ids, origin, ids),
-                None => append_tasks(&mut commit, &topics.loads.pending, origin, &[Task::UNPARK]),
+            let has_room = self.journal.log.total(&[&topics.live_ids]).bytes < MAX_REPLAYED_BYTES;
+            match ids.filter(|_| has_room).map(BTreeSet::from_iter) {
+                Some(ids) => append_ids(
+                    &mut commit,
+                    &topics.live_ids,
+                    origin,
+                    &Vec::from_iter(ids.into_iter().cloned()),
+                ),
+                None => append_unpark(&self.journal, topics, &mut commit).await?,
             }
         }
         self.journal.log.commit(commit).await?;

@@ -108,7 +108,8 @@ pub(crate) struct WatchAccess {
 /// A source's part in an index whose owner builds the documents.
 #[async_trait]
 pub(crate) trait Watcher: Send + Sync {
-    /// As [`Resolver::parents`], by a rule's `keys_query`.
+    /// As [`Resolver::parents`], by a rule's `keys_query`. [`Error::Invalid`](crate::Error::Invalid) is
+    /// the fault of a link's values, so trying the same again cannot help.
     async fn keys(
         &self,
         rule: JoinId,

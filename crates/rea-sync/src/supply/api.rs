@@ -73,9 +73,12 @@ fn refusal(response: &Response) -> Trouble {
     };
     match status.as_u16() {
         300..=399 => outage(", and rea follows no redirect; correct its URL"),
-        401 | 403 => outage("; check `headers`"),
+        401 => outage("; check `headers`"),
         405 | 429 => outage(""),
         _ if asked.is_some() => outage(""),
+        403 => {
+            Trouble::Fault(format!("answered {status}; if it does so for all ids, check `headers`"))
+        }
         _ => Trouble::Fault(format!("answered {status}")),
     }
 }

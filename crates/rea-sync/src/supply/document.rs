@@ -26,6 +26,9 @@ pub(super) fn accept(document: &RawValue) -> Result<Cow<'_, str>, String> {
     if openings.take(MAX_DEPTH + 1).count() > MAX_DEPTH && depth(json) > MAX_DEPTH {
         return Err(format!("is nested more than {MAX_DEPTH} deep"));
     }
+    if let Some(half) = lone_surrogate(json) {
+        return Err(format!("has \\u{half:x}, which is half of a character"));
+    }
     if json.contains(RESERVED_FIELD) || json.contains("\\u00") {
         let fields = serde_json::from_str::<BTreeMap<String, IgnoredAny>>(json).unwrap_or_default();
         let is_reserved = |name: &String| name.split('.').next() == Some(RESERVED_FIELD);
@@ -39,6 +42,27 @@ pub(super) fn accept(document: &RawValue) -> Result<Cow<'_, str>, String> {
     let mut line = Vec::with_capacity(json.len());
     write_json_text(&mut line, json);
     Ok(String::from_utf8(line).expect("only spaces were taken out").into())
+}
+
+/// A parser lets one pass in text that it only skips, and no sink takes it.
+fn lone_surrogate(json: &str) -> Option<u16> {
+    let mut rest = json;
+    while let Some(at) = rest.find('\\') {
+        rest = &rest[at..];
+        let before = rest.len();
+        let units = std::iter::from_fn(|| {
+            let digits;
+            (digits, rest) = rest.strip_prefix("\\u")?.split_at_checked(4)?;
+            u16::from_str_radix(digits, 16).ok()
+        });
+        if let Some(error) = char::decode_utf16(units).find_map(Result::err) {
+            return Some(error.unpaired_surrogate());
+        }
+        if rest.len() == before {
+            rest = rest.get(2..)?;
+        }
+    }
+    None
 }
 
 /// Without recursion, since any depth may come.

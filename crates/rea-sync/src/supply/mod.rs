@@ -27,7 +27,7 @@ use crate::source::Watcher;
 use crate::value::{Value, Values, id_of};
 pub use functions::{FunctionError, Functions, Wanted};
 pub(crate) use puller::{Puller, UNANSWERED};
-pub(crate) use recall::Recall;
+pub(crate) use recall::{Recall, as_readers_see};
 pub(crate) use record::require_id;
 pub use record::{Action, Record, parse_ids};
 pub use records::read_records;

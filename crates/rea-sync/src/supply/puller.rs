@@ -1,9 +1,10 @@
 //! Asks an owner within its limits, and tells an id that always fails from an outage.
 //!
-//! A call that fails is halved until the ids at fault are alone. They are parked, and tried again
-//! apart from all others. If no part of a call succeeds, it is an outage, and the bus retries it.
+//! When a call fails, the owner is asked for a *canary*, an id that it has given before. If that fails
+//! too, it is an outage, and the bus retries the call. Otherwise the call is halved until the ids at
+//! fault are alone. They are parked, and tried again apart from all others.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -22,11 +23,15 @@ use crate::sink::{Ids, Rejected, Write};
 
 /// Begins the reason of a document that is parked until its owner gives it.
 pub(crate) const UNANSWERED: &str = "it is being asked for again, as ";
-/// This many ids that fail alone, before any call has succeeded, make an outage.
+/// After this many ids in a row have failed alone, the rest of their call is left to the retries.
 const STRIKES: usize = 3;
-/// While a timeout is being narrowed down, calls for several ids get this part of the time.
-const HASTE: u32 = 8;
-const MAX_SUSPECTS: usize = 10_000;
+const CANARIES: usize = 16;
+/// Canaries can go bad too. So after this many have failed, the owner is asked for no ids at all.
+const CANARIES_IN_A_ROW: u32 = 7;
+/// While a timeout is being narrowed down, a call gets this many times what the canary took.
+const HASTE: u32 = 20;
+const SHORTEST_HASTE: Duration = Duration::from_millis(250);
+const MAX_HANGING: usize = 10_000;
 
 pub(crate) struct Puller {
     owner: Box<dyn Owner>,
@@ -36,15 +41,33 @@ pub(crate) struct Puller {
     rate: Option<DefaultDirectRateLimiter>,
     /// As the owner has asked, with what it said.
     resting: Mutex<Option<(Instant, String)>>,
-    suspects: Mutex<HashMap<String, Suspect>>,
+    canaries: Mutex<Canaries>,
+    /// Each would hold up its batch for a whole timeout, so only the retries ask for it. With the reason.
+    hanging: Mutex<HashMap<String, String>>,
 }
 
-/// An id that has failed alone.
-#[derive(Clone)]
-struct Suspect {
-    reason: String,
-    /// It would hold up its batch for a whole timeout, so only the retries ask for it.
-    hangs: bool,
+#[derive(Default)]
+struct Canaries {
+    /// The latest first.
+    ids: VecDeque<String>,
+    /// Since a call last succeeded.
+    tried: u32,
+}
+
+impl Canaries {
+    fn add(&mut self, id: &str) {
+        self.ids.retain(|known| known != id);
+        self.ids.push_front(id.into());
+        self.ids.truncate(CANARIES);
+        self.tried = 0;
+    }
+
+    fn next(&mut self, suspects: &[&String]) -> Option<String> {
+        self.tried = (self.tried + 1) % (CANARIES_IN_A_ROW + 1);
+        let at = self.ids.iter().position(|id| self.tried > 0 && !suspects.contains(&id))?;
+        self.ids.rotate_left(at + 1);
+        self.ids.back().cloned()
+    }
 }
 
 impl Puller {
@@ -67,7 +90,8 @@ impl Puller {
             rate: config.rate.map(|rate| RateLimiter::direct(evenly(rate))),
             config,
             resting: Mutex::default(),
-            suspects: Mutex::default(),
+            canaries: Mutex::default(),
+            hanging: Mutex::default(),
         }))
     }
 
@@ -151,66 +175,70 @@ impl Puller {
         Ok(all)
     }
 
+    /// After a call for `suspects` has failed: how long the owner takes for another, if it answers at all.
+    async fn require_alive(
+        &self,
+        suspects: &[&String],
+        position: &Option<String>,
+    ) -> Result<Duration> {
+        let canary = lock(&self.canaries).next(suspects);
+        let (ids, began) = (Vec::from_iter(&canary), Instant::now());
+        let documents = self.ask(&ids, position, self.config.timeout).await;
+        documents.map_err(|trouble| Error::Transient(self.describe(&trouble)))?;
+        Ok(began.elapsed())
+    }
+
     async fn build_batch(&self, ids: &[String], position: &Option<String>) -> Result<Built> {
         let _turn = self.calls.acquire().await;
-        let (mut built, mut strikes, mut is_alive, mut has_hung) =
-            (Built::default(), 0, false, false);
-        let (doubted, trusted): (Vec<_>, Vec<_>) = {
-            let suspects = lock(&self.suspects);
-            ids.iter().partition(|id| suspects.contains_key(*id))
-        };
-        let mut waiting =
-            Vec::from_iter(doubted.chunks(1).chain([&trusted[..]]).filter(|ids| !ids.is_empty()));
-        while let Some(ids) = waiting.pop() {
-            let suspect = lock(&self.suspects).get(ids[0]).filter(|_| ids.len() == 1).cloned();
-            if let Some(Suspect { reason, hangs }) = suspect {
-                if !hangs {
-                    lock(&self.suspects).remove(ids[0]);
-                }
-                if hangs || !is_alive {
-                    built.failed.push(unanswered(ids[0], &reason));
-                    continue;
-                }
+        let (mut built, mut asked) = (Built::default(), Vec::new());
+        for id in ids {
+            match lock(&self.hanging).get(id) {
+                Some(reason) => built.failed.push(unanswered(id, reason)),
+                None => asked.push(id),
             }
-            let timeout = self.config.timeout / if has_hung && ids.len() > 1 { HASTE } else { 1 };
+        }
+        let mut waiting = Vec::from_iter(asked.chunks(ids.len()));
+        let (mut timeout, mut quick, mut strikes) = (self.config.timeout, None, 0);
+        while let Some(ids) = waiting.pop() {
             let trouble = match self.ask(ids, position, timeout).await {
                 Ok(documents) => {
-                    is_alive = true;
+                    strikes = 0;
                     self.take(ids, documents, &mut built);
                     continue;
                 }
                 Err(trouble) => trouble,
             };
             let (reason, hangs) = (self.describe(&trouble), matches!(trouble, Trouble::Timeout));
-            has_hung |= hangs;
-            match (trouble, ids) {
-                (Trouble::Outage(..), _) => return Err(Error::Transient(reason)),
-                (_, [id]) => {
-                    built.failed.push(unanswered(id, &reason));
-                    strikes += usize::from(!is_alive);
-                    let mut suspects = lock(&self.suspects);
-                    if (hangs || !is_alive) && suspects.len() < MAX_SUSPECTS {
-                        suspects
-                            .insert(String::clone(id), Suspect { reason: reason.clone(), hangs });
-                    }
-                    if !is_alive && strikes >= STRIKES && !waiting.is_empty() {
-                        return Err(Error::Transient(reason));
-                    }
-                }
-                _ => waiting.extend(ids.chunks(ids.len().div_ceil(2)).rev()),
+            if matches!(trouble, Trouble::Outage(..)) {
+                return Err(Error::Transient(reason));
             }
-        }
-        // They are parked now, and their next change is worth another call.
-        let mut suspects = lock(&self.suspects);
-        for Rejected { id, .. } in &built.failed {
-            if suspects.get(id).is_some_and(|suspect| !suspect.hangs) {
-                suspects.remove(id);
+            let quick = match quick {
+                Some(quick) => quick,
+                None => *quick.insert(self.require_alive(ids, position).await?),
+            };
+            if hangs {
+                timeout = timeout.min(SHORTEST_HASTE.max(quick * HASTE));
+            }
+            let [id] = ids else {
+                waiting.extend(ids.chunks(ids.len().div_ceil(2)).rev());
+                continue;
+            };
+            built.failed.push(unanswered(id, &reason));
+            strikes += 1;
+            if strikes == STRIKES {
+                let reason = format!("{reason} for several ids of its batch");
+                built.failed.extend(waiting.drain(..).flatten().map(|id| unanswered(id, &reason)));
+            }
+            let mut hanging = lock(&self.hanging);
+            if hangs && hanging.len() < MAX_HANGING {
+                hanging.insert(String::clone(id), reason);
             }
         }
         Ok(built)
     }
 
     fn take(&self, ids: &[&String], mut documents: Documents, built: &mut Built) {
+        ids.first().into_iter().for_each(|id| lock(&self.canaries).add(id));
         for &id in ids {
             let json = match documents.remove(id) {
                 None => Err(format!("{} left it out of its answer", self.owner)),
@@ -231,23 +259,24 @@ impl Puller {
     /// Those of these parked ids that the owner now gives. It makes one call at a time, beyond
     /// `concurrency`, so that ids which hang keep no other waiting.
     pub async fn recovered(&self, ids: &[String], position: Option<String>) -> Vec<String> {
-        let (ids, mut built) = (Vec::from_iter(ids), Built::default());
-        let mut waiting = vec![&ids[..]];
+        let mut built = Built::default();
+        let (hanging, others): (Vec<_>, Vec<_>) =
+            ids.iter().partition(|id| lock(&self.hanging).contains_key(*id));
+        let mut waiting = Vec::from_iter(hanging.chunks(1).chain(others.chunks(ids.len())));
         while let Some(ids) = waiting.pop() {
             match self.ask(ids, &position, self.config.timeout).await {
                 Ok(documents) => self.take(ids, documents, &mut built),
                 Err(Trouble::Outage(..)) => break,
-                Err(_) if ids.len() > 1 => waiting.extend(ids.chunks(1)),
+                Err(_) if ids.len() > 1 => match self.require_alive(ids, &position).await {
+                    Ok(_) => waiting.extend(ids.chunks(1)),
+                    Err(_) => break,
+                },
                 Err(_) => {}
             }
         }
-        let mut suspects = lock(&self.suspects);
-        built
-            .writes
-            .into_iter()
-            .map(|write| write.id)
-            .inspect(|id| drop(suspects.remove(id)))
-            .collect()
+        let ids = Vec::from_iter(built.writes.into_iter().map(|write| write.id));
+        lock(&self.hanging).retain(|id, _| !ids.contains(id));
+        ids
     }
 }
 

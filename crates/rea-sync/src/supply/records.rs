@@ -112,7 +112,9 @@ impl Cutter {
                     (length, if matches!(expecting, Start | Line) { Line } else { Comma })
                 }
                 _ => {
-                    return Err(self.at(before, r#"a record must be like {"id": "1", "data": {…}}"#));
+                    return Err(
+                        self.at(before, r#"a record must be like {"id": "1", "data": {…}}"#)
+                    );
                 }
             };
             (rest, self.expecting) = (&rest[length..], next);

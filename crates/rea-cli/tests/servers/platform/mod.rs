@@ -58,6 +58,11 @@ impl Rig {
         assert_eq!(code, 200, "{answer}");
     }
 
+    /// A full load of what this shell command prints.
+    fn load(&self, export: &str) -> Ran {
+        self.rea(&["load", "run", self.index(), "--", "sh", "-c", export])
+    }
+
     /// The documents, once all that was sent is searchable.
     #[track_caller]
     fn settled(&self) -> Value {

@@ -76,7 +76,7 @@ fn a_tenant_rewrites_millions_of_rows_while_every_write_fails(source: &Server) {
     const ROWS: u32 = 1_000_000;
     const KEPT: u32 = 20_000;
     let Some(engine) = Server::shared("opensearch") else { return };
-    let platform = Platform::new(source, &engine, ROWS, "where = 'n > 0'");
+    let platform = Platform::new(source, &engine, 1, "");
     let Platform { site, gateway, database, .. } = &platform;
     let (running, began) = (site.start(), Instant::now());
     let quiet = peak_bytes(&running);
@@ -94,11 +94,10 @@ fn a_tenant_rewrites_millions_of_rows_while_every_write_fails(source: &Server) {
         let items = Vec::from_iter(request.body.lines().filter_map(item));
         Reply::Answer(200, json!({ "errors": true, "items": items }).to_string())
     });
-    for n in 1..=2 {
+    let filling = format!("INSERT INTO bad SELECT i, 1 FROM {} WHERE i > 1", numbers(ROWS));
+    for statement in [filling, "UPDATE bad SET n = 2".into()] {
         let url = database.url.clone();
-        let rewriting = std::thread::spawn(move || {
-            Database::open(&url).sql(&format!("UPDATE bad SET n = {n}"))
-        });
+        let rewriting = std::thread::spawn(move || Database::open(&url).sql(&statement));
         while !rewriting.is_finished() {
             platform.neighbour_moves();
         }
@@ -109,7 +108,7 @@ fn a_tenant_rewrites_millions_of_rows_while_every_write_fails(source: &Server) {
     }
     let (memory, disk) = (peak_bytes(&running) - quiet, disk() - disk_before);
     assert!(
-        memory < MEMORY_BYTES && disk < BACKLOG_BYTES * 3 / 2,
+        memory < MEMORY_BYTES && disk < BACKLOG_BYTES,
         "{memory} in memory, {disk} on disk"
     );
     let lines = site.read("run.log").lines().count() as u64 - lines_before;

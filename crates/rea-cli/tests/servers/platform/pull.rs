@@ -146,21 +146,78 @@ fn an_id_that_always_fails_or_hangs_holds_up_no_other() {
     let owner = Owner::of(1..=300);
     owner.misbehave(|_, ids| match () {
         () if ids.iter().any(|id| id == "13") => Some(Reply::Answer(500, String::new())),
+        () if ids.iter().any(|id| id == "14") => Some(Reply::Answer(403, String::new())),
         () if ids.iter().any(|id| id == "250") => Some(Reply::Silence),
         () => None,
     });
     let rig = unwatched(&owner, ", timeout = '2s'");
     let _running = rig.spawn(&[]);
     rig.says("wait", 3, &[r#""13" is parked"#, "answered 500", r#""250" is parked"#, "in time"]);
-    assert_eq!(rig.size(), 298);
+    assert_eq!(rig.size(), 297);
 
     owner.set(1..=300, 1);
     touch(&rig, 1..=300);
     rig.says("wait", 3, &[]);
-    assert_eq!(rig.search("main", "n:1").0, 298);
+    assert_eq!(rig.search("main", "n:1").0, 297);
     owner.heal();
     eventually(|| rig.documents() == owner.documents());
     rig.wait();
+}
+
+#[test]
+fn whole_batches_that_fail_hold_up_no_other() {
+    let owner = Owner::of(1..=1_000);
+    let is_bad = |id: &String| id.starts_with(['1', '2', '3', '4']);
+    owner.misbehave(move |_, ids| ids.iter().any(is_bad).then(|| Reply::Answer(500, String::new())));
+    let rig = unwatched(&owner, "");
+    let _running = rig.spawn(&[]);
+    let good = owner.state().documents.keys().filter(|id| !is_bad(id)).count();
+    eventually(|| rig.status()["documents"] == good && rig.status()["parked"] == 1_000 - good);
+}
+
+#[test]
+fn an_owner_that_fails_for_every_id_has_an_outage() {
+    let owner = Owner::of(1..=300);
+    let rig = unwatched(&owner, "");
+    let _running = rig.start();
+    owner.misbehave(|_, _| Some(Reply::Answer(503, String::new())));
+    touch(&rig, [7]);
+    eventually(|| rig.status()["state"] == "retrying");
+    assert_eq!(rig.status()["parked"], 0);
+    assert_eq!(rig.request("GET /healthz").send().unwrap().status(), 503);
+}
+
+#[test]
+fn an_index_is_filled_once_it_is_given_a_listing() {
+    let owner = Owner::of(1..=100);
+    let rig = Rig::new(None, "", &format!("[index.main]\npull = {{ url = '{}' }}", owner.url()));
+    let _running = rig.start();
+    touch(&rig, [1]);
+    assert_eq!(rig.settled(), json!({ "1": { "n": 0 } }));
+    rig.define(&format!("[index.main]\n{}", owner.pull("")));
+    assert_eq!(rig.settled(), owner.documents());
+}
+
+fn goes_on_past_a_row(source: Option<&Server>, number_in_name: &str) {
+    let owner = Owner::of(1..=3);
+    let query = format!("SELECT id FROM listing WHERE estate_id = {number_in_name}");
+    let watch = format!("[[index.main.watch]]\ntable = 'estate'\nkeys_query = \"{query}\"");
+    let schema = format!("{ESTATES}; UPDATE estate SET name = id");
+    let rig = Rig::from(source, None, &schema, &format!("[index.main]\n{}{watch}", owner.pull("")));
+    let _running = rig.start();
+    owner.set(1..=3, 1);
+    assert_eq!(rig.after("UPDATE estate SET name = 'oops' WHERE id = 1"), owner.documents());
+    let line = format!("rea.toml:{}: this `keys_query` fails", rig.read("rea.toml").lines().count());
+    assert!(rig.log().contains(&line), "{}", rig.log());
+    owner.set([3], 2);
+    assert_eq!(rig.after("INSERT INTO estate VALUES (3, '2')"), owner.documents());
+}
+
+on_each!(shared a_keys_query_that_fails_on_a_row_holds_up_no_other: postgres, mysql);
+fn a_keys_query_that_fails_on_a_row_holds_up_no_other(source: &Server) {
+    goes_on_past_a_row(None, "json_extract(:name, '$')");
+    let is_mysql = source.name == "mysql";
+    goes_on_past_a_row(Some(source), if is_mysql { "json_extract(:name, '$')" } else { "CAST(:name AS INTEGER)" });
 }
 
 #[test]

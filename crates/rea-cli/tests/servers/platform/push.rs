@@ -70,6 +70,7 @@ fn a_bad_record_is_refused_with_its_line_and_takes_the_others_with_it() {
         (r#"{"id": 1, "data": {}, "action": "UPSERT"}"#.into(), "UPDATE, DELETE or DUMP"),
         (r#"{"id": 1, "data": {"_rea": 1}}"#.into(), "reserved"),
         (r#"{"id": 1, "data": {,}}"#.into(), "not JSON"),
+        (r#"{"id": 1, "data": {"a": "\\ud800 \ud83d\ude00\ud83d"}}"#.into(), "ud83d, which is half"),
         (nested(64), "more than 64 deep"),
         (nested(1_000_000), "more than 64 deep"),
         (json!({ "id": 1, "data": { "text": "x".repeat(8 << 20) } }).to_string(), "8 MiB"),
@@ -112,6 +113,17 @@ fn a_request_that_is_too_large_is_refused_unread() {
     let mut status = [0; 12];
     socket.read_exact(&mut status).unwrap();
     assert_eq!(&status, b"HTTP/1.1 413");
+
+    let ids = format!("{{\"ids\": [{}1]}}", "1,".repeat(1 << 20));
+    let answer = rig.request("POST /indexes/main/keys").bearer_auth(token.trim()).body(ids).send();
+    assert!(answer.as_ref().map_or_else(|error| !error.is_timeout(), |it| it.status() == 413));
+
+    // One of unknown size that stalls leaves room for others.
+    let mut stalled = TcpStream::connect(rig.read("rea-data/address").trim()).unwrap();
+    write!(stalled, "POST /indexes/main/docs HTTP/1.1\r\n{head}\r\nTransfer-Encoding: chunked\r\nExpect: 100-continue\r\n\r\n").unwrap();
+    stalled.read_exact(&mut status).unwrap();
+    rig.push(&records([1], 1));
+    drop(stalled);
 
     let endless = reqwest::blocking::Body::new(std::io::repeat(b' '));
     let answer =
@@ -175,6 +187,9 @@ fn no_acknowledged_record_is_lost_or_undone_by_a_kill(sink: Option<&Server>) {
         let mut random = fastrand::Rng::with_seed(6);
         for round in 1..=6 {
             std::thread::sleep(Duration::from_millis(random.u64(100..700)));
+            if round == 2 {
+                rig.says("rebuild --detach --rate 100", 0, &[]);
+            }
             is_over.store(round == 6, SeqCst);
             running.0.kill().unwrap();
             running.0.wait().unwrap();
@@ -182,6 +197,7 @@ fn no_acknowledged_record_is_lost_or_undone_by_a_kill(sink: Option<&Server>) {
         }
         Vec::from_iter(clients.into_iter().flat_map(|client| client.join().unwrap()))
     });
+    rig.says("rebuild --rate 0", 0, &[]);
     let found = rig.settled();
     let certain = allowed.iter().filter(|(_, states)| !states.contains(&Value::Null));
     assert!(certain.count() > 30, "too little was acknowledged to tell anything");
@@ -197,14 +213,18 @@ fn no_acknowledged_record_is_lost_or_undone_by_a_kill(sink: Option<&Server>) {
 on_each!(shared a_new_mapping_is_filled_from_its_own_documents: opensearch);
 fn a_new_mapping_is_filled_from_its_own_documents(sink: &Server) {
     let rig = Rig::new(Some(sink), "", PUSHED);
+    let map = |kind: &str| {
+        rig.write("mapping.json", json!({ "mappings": { "properties": { "n": { "type": kind } } } }).to_string());
+        rig.define(&format!("{PUSHED}mapping = 'mapping.json'"));
+    };
+    map("integer");
     let _running = rig.start();
     rig.push(&records(1..=2_000, 1));
     rig.wait();
     rig.push(r#"{"id": "word", "data": {"n": "one"}}"#);
     rig.says("wait", 3, &[r#""word" is parked"#]);
 
-    rig.write("mapping.json", r#"{"mappings": {"properties": {"n": {"type": "keyword"}}}}"#);
-    rig.define(&format!("{PUSHED}mapping = 'mapping.json'"));
+    map("keyword");
     let found = rig.settled();
     assert_eq!((found.as_object().unwrap().len(), &found["word"]), (2_001, &json!({ "n": "one" })));
     let mappings = rig.engine().get(&format!("{}/_mapping", rig.index()));
@@ -228,6 +248,6 @@ fn a_lost_index_raises_an_alert_until_it_is_loaded(sink: &Server) {
     rig.says("wait", 3, &["alert: ", "no source to be restored from"]);
     rig.push(&records([4], 1));
     rig.write("all.json", records(1..=4, 2));
-    rig.says("push all.json --dump", 0, &["with 4 documents"]);
+    assert!(rig.load("cat all.json").out.contains("with 4 documents"));
     assert_eq!(rig.status()["alert"], Value::Null);
 }

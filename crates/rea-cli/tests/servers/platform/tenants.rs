@@ -1,6 +1,7 @@
 //! Tenants' tokens, their request and backlog budgets, pausing, and deploying them apart.
 
 use std::collections::BTreeSet;
+use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
 
 use super::*;
@@ -145,6 +146,63 @@ fn a_full_backlog_refuses_records_until_there_is_room() {
     assert!(pushing.0.wait().unwrap().success());
     site.wait();
     assert_eq!(site.status_of("notes")["documents"], accepted * 2_000 + 60_000);
+}
+
+#[test]
+fn updates_beside_a_load_that_never_ends_keep_to_the_backlog() {
+    let site = shared("backlog = '1MB'");
+    let _running = site.start();
+    site.ok(&["load", "begin", "notes"]);
+    let is_accepted = |nth: &u32| {
+        let delete = |id| format!("{}\n", json!({ "id": format!("{nth:0999}{id}"), "action": "DELETE" }));
+        site.wait_for("notes");
+        site.call_as(RED, "POST /indexes/notes/docs", &String::from_iter((0..5).map(delete))).0 == 200
+    };
+    assert!((1..50).contains(&(0..50).take_while(is_accepted).count()));
+    site.ok(&["rebuild", "notes", "--cancel"]);
+    assert!(is_accepted(&50));
+}
+
+#[test]
+fn a_tenant_keeps_only_so_many_connections_open() {
+    let site = shared("");
+    let _running = site.start();
+    let address = site.read("rea-data/address");
+    let open = |token: &str| {
+        let mut socket = std::net::TcpStream::connect(address.trim()).unwrap();
+        let head = format!("Host: localhost\r\nAuthorization: Bearer {}", token.trim());
+        write!(socket, "HEAD /openapi.json HTTP/1.1\r\n{head}\r\n\r\n").unwrap();
+        let lines = BufReader::new(&socket).lines().map(Result::unwrap);
+        let is_closed = lines.take_while(|line| !line.is_empty()).any(|line| line == "connection: close");
+        (!is_closed).then_some(socket)
+    };
+    let kept = Vec::from_iter((0..140).filter_map(|_| open(RED)));
+    assert_eq!(kept.len(), 128);
+    assert!(open(&site.read("rea-data/tokens/blue")).is_some());
+    drop(kept);
+    eventually(|| open(RED).is_some());
+}
+
+#[test]
+fn a_removed_index_does_not_fall_to_another_tenant() {
+    let site = shared("");
+    let _running = site.start();
+    let file = site.read("rea.toml");
+    site.write("rea.toml", file.replace("index.secrets", "index.others"));
+    site.ok(&["status"]);
+    site.write("rea.toml", file.replace("index.secrets", "index.others").replace("index.notes", "index.secrets"));
+    let ran = site.rea(&["status"]);
+    assert!(ran.code == 2 && ran.err.contains("belonged to tenant `blue`"), "{ran:?}");
+    assert_eq!(site.call_as(RED, "GET /indexes/secrets/search", "").0, 404);
+}
+
+#[test]
+fn only_some_tenants_of_a_deployment_cannot_be_set_up() {
+    let site = shared("");
+    let _running = site.start();
+    site.refuses(&["setup", "--yes", "--only", "red"], 2, &["also runs index `secrets`"]);
+    site.refuses(&["teardown", "--yes", "--only", "red"], 2, &["also runs index `secrets`"]);
+    assert!(!site.ok(&["status", "--only", "red"]).out.contains("albums"));
 }
 
 #[test]

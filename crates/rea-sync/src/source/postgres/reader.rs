@@ -257,7 +257,14 @@ impl Server for Reader {
             _ => None,
         };
         let found = answer
-            .map_err(|error| explain(&connection.address, &error))?
+            .map_err(|error| match error.as_db_error() {
+                Some(said)
+                    if DATAS_FAULT.iter().any(|class| said.code().code().starts_with(class)) =>
+                {
+                    query.fails_on_a_row(said.message()).into()
+                }
+                _ => explain(&connection.address, &error),
+            })?
             .into_iter()
             .filter_map(id);
         Ok(found

@@ -59,6 +59,10 @@ impl Watcher for SqliteWatcher {
             }
             Ok(found)
         };
-        self.database.read(read).await
+        let judged = self.database.read(move |connection| match read(connection) {
+            Err(error) if is_the_querys_fault(&error) => Ok(Err(message(&error))),
+            found => found.map(Ok),
+        });
+        Ok(judged.await?.map_err(|problem| query.fails_on_a_row(&problem))?)
     }
 }

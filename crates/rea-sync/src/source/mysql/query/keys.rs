@@ -3,7 +3,7 @@
 use mysql_async::Value as Cell;
 use mysql_async::prelude::Queryable;
 
-use super::{Queries, arguments, expression};
+use super::{Queries, arguments, expression, is_fault_of_data};
 use crate::error::{Error, Result};
 use crate::plan::{KeysQuery, Rule};
 use crate::source::mysql::connection::{Failure, Lease, PATIENCE, QUERY_PATIENCE, quote, within};
@@ -11,6 +11,9 @@ use crate::source::mysql::form::Form;
 use crate::source::mysql::key;
 use crate::source::server::Server;
 use crate::value::{Value, Values};
+
+/// The SQLSTATE of a statement that a read-only transaction refuses.
+const WRITES: &str = "25006";
 
 /// A value of the column's own type and collation.
 fn parameter(form: &Form) -> String {
@@ -50,7 +53,8 @@ impl Queries {
             let columns = match within(PATIENCE, lease.session.connection.prep(sql)).await {
                 Ok(statement) => statement.columns().to_vec(),
                 Err(Failure::Refused(error))
-                    if expression::is_fault_of_sql(&error) || error.state == "42S02" =>
+                    if expression::is_fault_of_sql(&error)
+                        || ["42S02", WRITES].contains(&&*error.state) =>
                 {
                     return Err(query.error(&error.message).into());
                 }
@@ -86,7 +90,12 @@ impl Queries {
             lease.session.connection.exec::<mysql_async::Row, _, _>(sql, cells),
         )
         .await;
-        let rows = rows.map_err(|failure| failure.at(&self.pool.address))?;
+        let rows = rows.map_err(|failure| match failure {
+            Failure::Refused(error) if is_fault_of_data(&error) => {
+                query.fails_on_a_row(&error.message).into()
+            }
+            failure => failure.at(&self.pool.address),
+        })?;
         let id = |row: mysql_async::Row| match &row[0] {
             cell @ (Cell::Int(_) | Cell::UInt(_)) => key::read(&Form::Year, cell),
             cell => key::read(ids, cell),
