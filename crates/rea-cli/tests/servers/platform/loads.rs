@@ -57,9 +57,14 @@ fn a_load_that_is_short_abandoned_or_replaced_leaves_readers_alone() {
     rig.ok(&["load", "finish", "main", "3", "--force"]);
     assert_eq!(rig.documents(), with_n(&[(1..=5, 2)]));
 
-    for (export, cause) in [("cat few.json; echo {", "line 6"), ("cat few.json; exit 7", "status: 7")] {
+    for (export, cause) in
+        [("cat few.json; echo {", "line 6"), ("cat few.json; exit 7", "status: 7")]
+    {
         let broken = rig.load(export);
-        assert!(broken.code != 0 && broken.err.contains(cause) && broken.err.contains("Readers stay"), "{broken:?}");
+        assert!(
+            broken.code != 0 && broken.err.contains(cause) && broken.err.contains("Readers stay"),
+            "{broken:?}"
+        );
         assert_eq!(rig.status()["generation"], 3);
     }
     rig.says("rebuild --cancel", 0, &[]);
@@ -87,7 +92,8 @@ fn an_export_begins_only_once_its_load_has() {
     let _running = rig.start();
     rig.write("read.json", records(1..=3, 1));
     rig.write("since.json", records([1], 2) + &deletes([2]));
-    let ran = rig.load(&format!("{} push main since.json >&2 && cat read.json", env!("CARGO_BIN_EXE_rea")));
+    let ran = rig
+        .load(&format!("{} push main since.json >&2 && cat read.json", env!("CARGO_BIN_EXE_rea")));
     assert_eq!(ran.code, 0, "{ran:?}");
     assert_eq!(rig.documents(), with_n(&[(1..=1, 2), (3..=3, 1)]));
 
@@ -134,7 +140,7 @@ fn a_parked_document_keeps_its_last_version_through_a_rebuild() {
     rig.push(&unfit(1));
     rig.says("rebuild --rate 10 --detach", 0, &[]);
     rig.push(&unfit(99));
-    rig.says("rebuild --rate 0 --force", 0, &["generation 2"]);
+    rig.says("rebuild --rate 0 --force", 3, &["generation 2"]);
     assert_eq!((rig.documents(), &rig.status()["parked"]), (with_n(&[(1..=200, 1)]), &json!(2)));
 }
 

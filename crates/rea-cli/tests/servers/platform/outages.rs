@@ -22,7 +22,7 @@ struct Platform {
 
 impl Platform {
     /// `Server::shared` has the engine.
-    fn new(source: &Server, engine: &Server, rows: u32, bad_settings: &str) -> Self {
+    fn new(source: &Server, engine: &Server, rows: u32) -> Self {
         let (engine, gateway) = (Engine::on(engine), Gateway::to(&engine.url));
         let (database, name) = (Database::create(source), &engine.index);
         let schema = format!(
@@ -35,7 +35,7 @@ impl Platform {
              [tenant.bad]\nbacklog = '{BACKLOG_BYTES}B'\nmemory = '{MEMORY_BYTES}B'
              log_lines_per_minute = {LOG_LINES_PER_MINUTE}\nconnections = {CONNECTIONS}
              [index.{name}good]\ntable = 'good'\nfields = ['n']\nsink = 'engine'\ntenant = 'good'
-             [index.{name}bad]\ntable = 'bad'\nfields = ['n']\nsink = 'far'\ntenant = 'bad'\n{bad_settings}",
+             [index.{name}bad]\ntable = 'bad'\nfields = ['n']\nsink = 'far'\ntenant = 'bad'",
             engine.sink(),
             engine.sink_at(&gateway.url).replace("sink.engine", "sink.far"),
         );
@@ -76,7 +76,7 @@ fn a_tenant_rewrites_millions_of_rows_while_every_write_fails(source: &Server) {
     const ROWS: u32 = 1_000_000;
     const KEPT: u32 = 20_000;
     let Some(engine) = Server::shared("opensearch") else { return };
-    let platform = Platform::new(source, &engine, 1, "");
+    let platform = Platform::new(source, &engine, 2);
     let Platform { site, gateway, database, .. } = &platform;
     let (running, began) = (site.start(), Instant::now());
     let quiet = peak_bytes(&running);
@@ -94,7 +94,7 @@ fn a_tenant_rewrites_millions_of_rows_while_every_write_fails(source: &Server) {
         let items = Vec::from_iter(request.body.lines().filter_map(item));
         Reply::Answer(200, json!({ "errors": true, "items": items }).to_string())
     });
-    let filling = format!("INSERT INTO bad SELECT i, 1 FROM {} WHERE i > 1", numbers(ROWS));
+    let filling = format!("INSERT INTO bad SELECT i, 1 FROM {} WHERE i > 2", numbers(ROWS));
     for statement in [filling, "UPDATE bad SET n = 2".into()] {
         let url = database.url.clone();
         let rewriting = std::thread::spawn(move || Database::open(&url).sql(&statement));
@@ -107,10 +107,7 @@ fn a_tenant_rewrites_millions_of_rows_while_every_write_fails(source: &Server) {
         gateway.on_writes(|_| Reply::Answer(500, format!("failure {}", fastrand::u32(..))));
     }
     let (memory, disk) = (peak_bytes(&running) - quiet, disk() - disk_before);
-    assert!(
-        memory < MEMORY_BYTES && disk < BACKLOG_BYTES,
-        "{memory} in memory, {disk} on disk"
-    );
+    assert!(memory < MEMORY_BYTES && disk < BACKLOG_BYTES, "{memory} in memory, {disk} on disk");
     let lines = site.read("run.log").lines().count() as u64 - lines_before;
     let allowed = LOG_LINES_PER_MINUTE * (60 + began.elapsed().as_secs()) / 60;
     assert!(lines <= allowed + 1, "{}", site.read("run.log"));
@@ -127,7 +124,7 @@ on_each!(shared a_destination_that_hangs_or_does_not_exist_fills_nothing_shared:
 fn a_destination_that_hangs_or_does_not_exist_fills_nothing_shared(source: &Server) {
     const ROWS: u32 = 30_000;
     let Some(engine) = Server::shared("opensearch") else { return };
-    let platform = Platform::new(source, &engine, ROWS, "");
+    let platform = Platform::new(source, &engine, ROWS);
     let Platform { site, gateway, database, .. } = &platform;
     let file = site.read("rea.toml");
     let nobody = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();

@@ -168,7 +168,8 @@ fn an_id_that_always_fails_or_hangs_holds_up_no_other() {
 fn whole_batches_that_fail_hold_up_no_other() {
     let owner = Owner::of(1..=1_000);
     let is_bad = |id: &String| id.starts_with(['1', '2', '3', '4']);
-    owner.misbehave(move |_, ids| ids.iter().any(is_bad).then(|| Reply::Answer(500, String::new())));
+    owner
+        .misbehave(move |_, ids| ids.iter().any(is_bad).then(|| Reply::Answer(500, String::new())));
     let rig = unwatched(&owner, "");
     let _running = rig.spawn(&[]);
     let good = owner.state().documents.keys().filter(|id| !is_bad(id)).count();
@@ -207,7 +208,8 @@ fn goes_on_past_a_row(source: Option<&Server>, number_in_name: &str) {
     let _running = rig.start();
     owner.set(1..=3, 1);
     assert_eq!(rig.after("UPDATE estate SET name = 'oops' WHERE id = 1"), owner.documents());
-    let line = format!("rea.toml:{}: this `keys_query` fails", rig.read("rea.toml").lines().count());
+    let line =
+        format!("rea.toml:{}: this `keys_query` fails", rig.read("rea.toml").lines().count());
     assert!(rig.log().contains(&line), "{}", rig.log());
     owner.set([3], 2);
     assert_eq!(rig.after("INSERT INTO estate VALUES (3, '2')"), owner.documents());
@@ -217,7 +219,10 @@ on_each!(shared a_keys_query_that_fails_on_a_row_holds_up_no_other: postgres, my
 fn a_keys_query_that_fails_on_a_row_holds_up_no_other(source: &Server) {
     goes_on_past_a_row(None, "json_extract(:name, '$')");
     let is_mysql = source.name == "mysql";
-    goes_on_past_a_row(Some(source), if is_mysql { "json_extract(:name, '$')" } else { "CAST(:name AS INTEGER)" });
+    goes_on_past_a_row(
+        Some(source),
+        if is_mysql { "json_extract(:name, '$')" } else { "CAST(:name AS INTEGER)" },
+    );
 }
 
 #[test]

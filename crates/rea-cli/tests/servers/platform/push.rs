@@ -70,7 +70,10 @@ fn a_bad_record_is_refused_with_its_line_and_takes_the_others_with_it() {
         (r#"{"id": 1, "data": {}, "action": "UPSERT"}"#.into(), "UPDATE, DELETE or DUMP"),
         (r#"{"id": 1, "data": {"_rea": 1}}"#.into(), "reserved"),
         (r#"{"id": 1, "data": {,}}"#.into(), "not JSON"),
-        (r#"{"id": 1, "data": {"a": "\\ud800 \ud83d\ude00\ud83d"}}"#.into(), "ud83d, which is half"),
+        (
+            r#"{"id": 1, "data": {"a": "\\ud800 \ud83d\ude00\ud83d"}}"#.into(),
+            "ud83d, which is half",
+        ),
         (nested(64), "more than 64 deep"),
         (nested(1_000_000), "more than 64 deep"),
         (json!({ "id": 1, "data": { "text": "x".repeat(8 << 20) } }).to_string(), "8 MiB"),
@@ -214,7 +217,10 @@ on_each!(shared a_new_mapping_is_filled_from_its_own_documents: opensearch);
 fn a_new_mapping_is_filled_from_its_own_documents(sink: &Server) {
     let rig = Rig::new(Some(sink), "", PUSHED);
     let map = |kind: &str| {
-        rig.write("mapping.json", json!({ "mappings": { "properties": { "n": { "type": kind } } } }).to_string());
+        rig.write(
+            "mapping.json",
+            json!({ "mappings": { "properties": { "n": { "type": kind } } } }).to_string(),
+        );
         rig.define(&format!("{PUSHED}mapping = 'mapping.json'"));
     };
     map("integer");

@@ -154,9 +154,11 @@ fn updates_beside_a_load_that_never_ends_keep_to_the_backlog() {
     let _running = site.start();
     site.ok(&["load", "begin", "notes"]);
     let is_accepted = |nth: &u32| {
-        let delete = |id| format!("{}\n", json!({ "id": format!("{nth:0999}{id}"), "action": "DELETE" }));
+        let delete =
+            |id| format!("{}\n", json!({ "id": format!("{nth:0999}{id}"), "action": "DELETE" }));
         site.wait_for("notes");
-        site.call_as(RED, "POST /indexes/notes/docs", &String::from_iter((0..5).map(delete))).0 == 200
+        site.call_as(RED, "POST /indexes/notes/docs", &String::from_iter((0..5).map(delete))).0
+            == 200
     };
     assert!((1..50).contains(&(0..50).take_while(is_accepted).count()));
     site.ok(&["rebuild", "notes", "--cancel"]);
@@ -173,7 +175,8 @@ fn a_tenant_keeps_only_so_many_connections_open() {
         let head = format!("Host: localhost\r\nAuthorization: Bearer {}", token.trim());
         write!(socket, "HEAD /openapi.json HTTP/1.1\r\n{head}\r\n\r\n").unwrap();
         let lines = BufReader::new(&socket).lines().map(Result::unwrap);
-        let is_closed = lines.take_while(|line| !line.is_empty()).any(|line| line == "connection: close");
+        let is_closed =
+            lines.take_while(|line| !line.is_empty()).any(|line| line == "connection: close");
         (!is_closed).then_some(socket)
     };
     let kept = Vec::from_iter((0..140).filter_map(|_| open(RED)));
@@ -190,7 +193,10 @@ fn a_removed_index_does_not_fall_to_another_tenant() {
     let file = site.read("rea.toml");
     site.write("rea.toml", file.replace("index.secrets", "index.others"));
     site.ok(&["status"]);
-    site.write("rea.toml", file.replace("index.secrets", "index.others").replace("index.notes", "index.secrets"));
+    site.write(
+        "rea.toml",
+        file.replace("index.secrets", "index.others").replace("index.notes", "index.secrets"),
+    );
     let ran = site.rea(&["status"]);
     assert!(ran.code == 2 && ran.err.contains("belonged to tenant `blue`"), "{ran:?}");
     assert_eq!(site.call_as(RED, "GET /indexes/secrets/search", "").0, 404);
