@@ -113,7 +113,7 @@ fn a_tenant_rewrites_millions_of_rows_while_every_write_fails(source: &Server) {
     assert!(lines <= allowed + 1, "{}", site.read("run.log"));
 
     // The changes that found no room are made up for by a reconcile.
-    database.sql(&format!("DELETE FROM bad WHERE id <= {}", ROWS - KEPT));
+    database.sql(&format!("TRUNCATE bad; INSERT INTO bad SELECT i, 2 FROM {}", numbers(KEPT)));
     gateway.heal();
     eventually(|| site.rea(&["wait"]).code == 0);
     assert_eq!(platform.healed(2), u64::from(KEPT));
