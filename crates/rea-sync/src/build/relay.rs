@@ -22,6 +22,8 @@ const FLOOD_BYTES: u64 = 8 << 20;
 const RATIONS_PER_SECOND: u32 = 10;
 /// A generation that nobody reads takes its live changes together, this often.
 const UNREAD_TICK: Duration = Duration::from_millis(250);
+/// Beside a rebuild or a verification, so does the one that is read: one by one they would take most of the machine.
+const BUSY_TICK: Duration = Duration::from_millis(30);
 /// After a crash, this many documents may come again.
 const MAX_UNACKNOWLEDGED: u64 = 262_144;
 
@@ -100,6 +102,11 @@ impl Relay<'_> {
         self.is_live && !self.building.generation.duty.borrow().is_serving
     }
 
+    fn tick(&self) -> Option<Duration> {
+        let is_busy = self.is_live && !self.building.generation.busy.is_closed();
+        self.is_unread().then_some(UNREAD_TICK).or(is_busy.then_some(BUSY_TICK))
+    }
+
     fn drop_superseded(&self, events: &mut Vec<(&str, Dirty)>) {
         let mut superseded = lock(&self.superseded);
         events.retain(|(id, dirty)| {
@@ -137,10 +144,12 @@ impl Destination for Relay<'_> {
 
     async fn publish(&self, record: Record) -> Result<Vec<Tracked>> {
         let (generation, topic) = (&self.building.generation, self.building.topic());
-        if self.is_unread() {
-            let tick = UNREAD_TICK.as_micros() as u64;
-            let wait = UNREAD_TICK.saturating_sub(age(record.origin / tick * tick));
-            let _ = tokio::time::timeout(wait, generation.until_hurried()).await;
+        if let Some(tick) = self.tick() {
+            let micros = tick.as_micros() as u64;
+            let wait = tick.saturating_sub(age(record.origin / micros * micros));
+            if !wait.is_zero() {
+                let _ = tokio::time::timeout(wait, generation.until_hurried()).await;
+            }
         }
         let mut events = self.building.events(&record, self.is_live)?;
         self.drop_superseded(&mut events);

@@ -51,6 +51,8 @@ pub(crate) struct Generation {
     pub turn: Arc<tokio::sync::Mutex<()>>,
     /// Its stages hold a receiver, unless they are paused.
     pub active: watch::Sender<()>,
+    /// Whoever goes through the whole index at full speed holds a receiver.
+    pub busy: watch::Sender<()>,
     /// Counts the times that work already done, or logged, was replaced by a load with a later origin.
     pub setbacks: AtomicU64,
     /// Counts the loads for missed changes. They undo nothing, so an earlier wait need not cover them.
@@ -158,7 +160,7 @@ impl Generation {
         let (sink, reader) = equipment.shelf.clone().generation(*number);
         let (duty, health, probes, retries, setbacks, bulk_done, is_outdated) = Default::default();
         let (comparison, untouched, hurried, hurry_begun, is_open) = Default::default();
-        let (has_reconcile_pending, active, gaps) = Default::default();
+        let (has_reconcile_pending, active, busy, gaps) = Default::default();
         let (turn, workers) =
             earlier.map(|it| (it.turn.clone(), it.workers.clone())).unwrap_or_default();
         let generation = Self {
@@ -179,6 +181,7 @@ impl Generation {
             has_reconcile_pending,
             turn,
             active,
+            busy,
             setbacks,
             gaps,
             bulk_done,

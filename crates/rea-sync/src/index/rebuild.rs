@@ -123,6 +123,7 @@ impl Index {
     pub async fn caught_up(&self, all: bool) -> Result<bool> {
         loop {
             let serving = self.lineup().serving.clone();
+            let _hurry = serving.hurry();
             let caught_up = tokio::select! {
                 biased;
                 () = self.until_lineup(|now| !Arc::ptr_eq(&now.serving, &serving)) => continue,

@@ -130,7 +130,7 @@ impl Index {
             let ready = tokio::select! {
                 ready = self.until_ready(&lineup, next, rebuild) => ready,
                 never = self.rebuilding.measure(next) => match never {},
-                never = hurry_once_loaded(next) => match never {},
+                never = hurry_once_loaded(&lineup.serving, next) => match never {},
                 () = self.until_changed_from(&lineup) => continue,
             };
             let switched = match ready {
@@ -268,9 +268,11 @@ impl Index {
 }
 
 /// A generation that nobody reads rests between commits, which suits its load and would delay its switch.
-async fn hurry_once_loaded(next: &Generation) -> Infallible {
+async fn hurry_once_loaded(serving: &Generation, next: &Generation) -> Infallible {
     next.probes.wait().await;
+    let busy = next.duty.borrow().rate.is_none().then(|| serving.busy.subscribe());
     let _ = next.journal.drained(&next.topics.bulk(), next.journal.new_origin()).await;
+    drop(busy);
     let _hurry = next.hurry();
     std::future::pending().await
 }

@@ -199,6 +199,7 @@ async fn retried<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> R
 impl Run<'_> {
     async fn run(&self) -> Result<Verification> {
         retried(|| async { Ok(self.generation.sink.session().await?.reveal().await?) }).await?;
+        let _busy = self.rate().is_none().then(|| self.generation.busy.subscribe());
         let parked_before = self.generation.parked();
         let (compared, documents) = tokio::try_join!(self.compare_rows(), self.find_rowless())?;
         let mut report = Verification { compared, ..self.report.lock().await.clone() };

@@ -13,7 +13,8 @@ use crate::sink::{Expectation, Rejected, Session, Sink, SinkError, Write};
 
 /// A refresh costs the engine far more than a small write, so refreshes get a twentieth of the time.
 const REST_PER_REFRESH: u32 = 19;
-const LONGEST_REST: Duration = Duration::from_millis(500);
+/// As long as the engines' own interval.
+const LONGEST_REST: Duration = Duration::from_secs(1);
 
 pub(crate) struct EngineSink {
     engine: Arc<dyn Engine>,

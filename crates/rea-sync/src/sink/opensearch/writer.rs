@@ -22,6 +22,8 @@ use crate::sink::engine::{
 };
 use crate::value::write_json;
 
+/// Smaller requests cost more for each document.
+const FULL_REQUEST_BYTES: usize = 512 << 10;
 const MAX_ID_BYTES: usize = 512;
 const HASHED_ID_PREFIX: &str = "_rea:";
 
@@ -281,6 +283,6 @@ impl Writer for BulkWriter {
     }
 
     fn preferred_bytes(&self) -> usize {
-        0
+        FULL_REQUEST_BYTES
     }
 }
