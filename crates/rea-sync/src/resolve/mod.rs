@@ -163,6 +163,7 @@ impl Resolution {
             log.wait_for(&queue.both(), |backlog| backlog.oldest_origin.is_some()).await?;
             if std::mem::take(&mut may_be_behind) {
                 // Deletes that were logged go first, so that an audit does not take them for losses.
+                let _hurry = self.generation.hurry();
                 self.generation.source.barriers.wait().await;
                 self.journal
                     .drained(&self.generation.topics.live(), self.journal.new_origin())
