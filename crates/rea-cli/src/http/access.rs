@@ -53,11 +53,7 @@ pub(super) async fn require_local_host(
 }
 
 /// Gives the request its `Caller`, within that one's budgets.
-pub(super) async fn require_token(
-    State(api): Shared,
-    request: Request,
-    next: Next,
-) -> Result<Response, Refusal> {
+pub(super) async fn require_token(State(api): Shared, request: Request, next: Next) -> Response {
     let path = request.uri().path();
     let caller = match header_text(&request, header::AUTHORIZATION).split_once(' ') {
         Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => {
@@ -71,14 +67,17 @@ pub(super) async fn require_token(
     };
     let message = "send `Authorization: Bearer TOKEN`, with your tenant's token, or that from the \
                    file `token` in the data_dir";
-    let caller = caller.ok_or_else(|| Refusal(StatusCode::UNAUTHORIZED, message.into()))?;
+    let Some(caller) = caller else {
+        return closing(Refusal(StatusCode::UNAUTHORIZED, message.into()));
+    };
     let connection = request.extensions().get::<Connection>().expect("each is given one");
     let is_kept = caller.tenant.as_ref().is_none_or(|tenant| tenant.may_keep(connection));
-    let mut response = within_budgets(caller, request, next).await.into_response();
-    if !is_kept {
-        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
-    }
-    Ok(response)
+    let answer = within_budgets(caller, request, next).await;
+    if is_kept { answer.into_response() } else { closing(answer) }
+}
+
+fn closing(answer: impl IntoResponse) -> Response {
+    ([(header::CONNECTION, "close")], answer).into_response()
 }
 
 async fn within_budgets(

@@ -39,6 +39,8 @@ const SMALL_BATCH_IDS: usize = 768;
 const BATCHES_AT_ONCE: usize = 2;
 /// Loads and fan-outs have the priority 0.
 const LIVE: u8 = 1;
+/// The value of a mark, until the sink has taken a document of its id.
+const NOTHING_WRITTEN: &[u8] = &[1];
 
 #[async_trait]
 pub(crate) trait Builder: Send + Sync {
@@ -52,13 +54,14 @@ pub(crate) trait Builder: Send + Sync {
 }
 
 impl dyn Builder + '_ {
-    /// Those of `ids` that have no document.
-    pub async fn absent(&self, mut ids: &[String]) -> Result<Vec<String>> {
+    /// Those of `ids` that have no document; and with `or_failing`, those of which that is not known.
+    pub async fn absent(&self, mut ids: &[String], or_failing: bool) -> Result<Vec<String>> {
         let mut absent = Vec::new();
         while !ids.is_empty() {
             let Built { writes, failed } = self.build(ids).await?;
             ids = &ids[writes.len() + failed.len()..];
             absent.extend(writes.into_iter().filter(|it| it.json.is_none()).map(|it| it.id));
+            absent.extend(failed.into_iter().filter(|_| or_failing).map(|it| it.id));
         }
         Ok(absent)
     }
@@ -79,7 +82,7 @@ struct Batch {
     given: Vec<Write>,
     /// Whether it writes parked documents of which there is no other copy.
     releases_held: bool,
-    /// The ids that a generation which is being filled will now spare, and did not before.
+    /// The ids that the filling of its generation spares, though nothing has been written for them.
     newly_marked: HashSet<String>,
     /// Its first ids, this many, are written or have failed, but for `unwritten`.
     reached: usize,
@@ -158,8 +161,12 @@ impl Building {
             Err(error) => return generation.report(Stage::Build, Err(error)),
         };
         let mut outcome = self.write_in_order(&mut batch).await;
-        let Batch { mut ids, reached, mut unwritten, failed, .. } = batch;
+        let Batch { mut ids, reached, mut unwritten, failed, mut newly_marked, .. } = batch;
         unwritten.extend(ids.drain(reached..));
+        failed.iter().for_each(|failed| _ = newly_marked.remove(&failed.rejected.id));
+        if let Err(error) = self.mark_as_written(newly_marked.difference(&unwritten)).await {
+            return generation.report(Stage::Build, Err(error));
+        }
         match self.update_parked(ids.iter().filter(|id| !unwritten.contains(*id)), failed).await {
             Ok(unparked) if unparked.is_empty() => {}
             Ok(unparked) => {
@@ -208,8 +215,9 @@ impl Building {
             let is_copy = matches!(event.payload(), Dirty::Build) && duty.is_copied;
             if !may_be_old(event) || is_held {
                 // In a client's load, what is held is marked already, or is itself a dump.
-                if (duty.is_copied || is_filled && !is_held) && marked[nth].is_none() {
-                    marks.put(&topics.marked, &id, Vec::new());
+                let is_marking = duty.is_copied || is_filled && !is_held;
+                if is_marking && marked[nth].as_deref().is_none_or(|mark| mark == NOTHING_WRITTEN) {
+                    marks.put(&topics.marked, &id, NOTHING_WRITTEN.into());
                     batch.newly_marked.insert(id.clone());
                 }
             } else if marked[nth].is_some() || !is_copy && matches!(event.payload(), Dirty::Build) {
@@ -270,6 +278,16 @@ impl Building {
                 failed.map(|rejected| Failed { held: kept.remove(&rejected.id), rejected }),
             );
             outcome?;
+        }
+        Ok(())
+    }
+
+    async fn mark_as_written(&self, ids: impl Iterator<Item = &String>) -> Result<()> {
+        let mut commit = Commit::default();
+        ids.for_each(|id| commit.put(&self.generation.topics.marked, id, Vec::new()));
+        // After the switch the marks are cleared, and must stay so.
+        if !commit.is_empty() && !self.generation.duty.borrow().is_serving {
+            self.journal.log.commit(commit).await?;
         }
         Ok(())
     }

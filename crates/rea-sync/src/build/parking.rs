@@ -75,6 +75,8 @@ impl Building {
         }
         if !commit.is_empty() {
             log.commit(commit).await?;
+        }
+        if !ids.is_empty() {
             self.has_parked.notify_one();
         }
         Ok(unparked)
@@ -89,14 +91,13 @@ impl Building {
             let has_left_some = self.retry(puller, watcher).await.unwrap_or(true);
             generation.retries.pass(request);
             pause = if has_left_some { RAREST_RETRIES.min(pause * 2) } else { FIRST_RETRY };
-            let due = async {
-                if !has_left_some {
-                    self.has_parked.notified().await;
-                }
-                tokio::time::sleep(pause).await;
+            let after_another = async {
+                self.has_parked.notified().await;
+                tokio::time::sleep(FIRST_RETRY).await;
             };
             tokio::select! {
-                () = due => {}
+                () = tokio::time::sleep(pause), if has_left_some => {}
+                () = after_another => {}
                 () = generation.retries.request_after(request) => {}
             }
         }

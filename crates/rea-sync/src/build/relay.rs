@@ -147,7 +147,8 @@ impl Destination for Relay<'_> {
         if let Some(tick) = self.tick() {
             let micros = tick.as_micros() as u64;
             let wait = tick.saturating_sub(age(record.origin / micros * micros));
-            if !wait.is_zero() {
+            // Origins are ahead of a clock that was set back.
+            if !wait.is_zero() && !age(record.origin).is_zero() {
                 let _ = tokio::time::timeout(wait, generation.until_hurried()).await;
             }
         }

@@ -42,11 +42,19 @@ impl Index {
         }
     }
 
-    /// For calls to the sink that are made while editing.
-    pub(super) async fn unless_impatient<T>(&self, call: impl Future<Output = T>) -> Result<T> {
+    /// For calls to the sink that are made while editing. Each gets `at_least` this long.
+    pub(super) async fn unless_impatient<T>(
+        &self,
+        at_least: Duration,
+        call: impl Future<Output = T>,
+    ) -> Result<T> {
+        let impatience = async {
+            tokio::time::sleep(at_least).await;
+            self.impatience.notified().await;
+        };
         tokio::select! {
             outcome = call => Ok(outcome),
-            () = self.impatience.notified() => Err(Error::Transient("its sink is slow to answer".into())),
+            () = impatience => Err(Error::Transient("its sink is slow to answer".into())),
         }
     }
 

@@ -1,11 +1,16 @@
 //! Keeping the roster and the sink agreed on which generation has the readers' name.
 
+use std::time::Duration;
+
 use rea_log::Commit;
 
 use super::{Editing, Generation, Index, Way, followed};
 use crate::error::{Error, Result};
 use crate::journal::{ALERTS, generation_key};
 use crate::sink::{Holder, SinkError, Survey, Vouch};
+
+/// A switch that is broken off has an unknown outcome, so only a sink that hangs is left at that.
+const TIME_TO_SWITCH: Duration = Duration::from_secs(10);
 
 impl Index {
     pub async fn vouch(&self, force: bool) -> Result<Vouch> {
@@ -31,8 +36,10 @@ impl Index {
         let vouch = self.vouch(force).await?;
         self.finish_switch(editing, &vouch).await?;
         let shelf = self.equipment().shelf.clone();
-        let survey =
-            self.unless_impatient(shelf.survey(&vouch)).await?.map_err(Error::from_opening)?;
+        let survey = self
+            .unless_impatient(Duration::ZERO, shelf.survey(&vouch))
+            .await?
+            .map_err(Error::from_opening)?;
         let lineup = self.lineup();
         let moved = match survey.holder {
             Holder::Generation(number) => Some(number).filter(|n| *n != lineup.serving.number),
@@ -75,8 +82,12 @@ impl Index {
         let rebuild = lineup.roster.rebuild().filter(|rebuild| rebuild.is_switching);
         let Some((next, rebuild)) = lineup.next().zip(rebuild) else { return Ok(()) };
         let shelf = self.equipment().shelf.clone();
-        let served =
-            self.unless_impatient(shelf.serve(next.number, rebuild.options.adopt, vouch)).await?;
+        let served = self
+            .unless_impatient(
+                TIME_TO_SWITCH,
+                shelf.serve(next.number, rebuild.options.adopt, vouch),
+            )
+            .await?;
         if let Err(unsure @ SinkError::Unavailable(_)) = served {
             return Err(unsure.into());
         }
@@ -174,7 +185,7 @@ impl Index {
 
     async fn take_name(&self, generation: &Generation, force: bool) -> Result<()> {
         let (vouch, shelf) = (self.vouch(force).await?, self.equipment().shelf.clone());
-        self.unless_impatient(shelf.serve(generation.number, false, &vouch))
+        self.unless_impatient(TIME_TO_SWITCH, shelf.serve(generation.number, false, &vouch))
             .await?
             .map_err(Error::from_opening)
     }

@@ -41,7 +41,7 @@ impl Comparison {
     /// Those of `ids` that should have no document.
     pub async fn unwanted(&self, ids: Vec<String>) -> Result<Vec<String>> {
         if self.is_filtered {
-            self.builder.absent(&ids).await
+            self.builder.absent(&ids, false).await
         } else {
             self.resolver.missing(ids).await
         }

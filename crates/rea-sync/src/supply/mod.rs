@@ -110,6 +110,7 @@ impl Resolver for Supply {
     }
 
     async fn missing(&self, ids: Vec<String>) -> Result<Vec<String>> {
-        (self as &dyn Builder).absent(&ids).await
+        // A sweep only has them asked for again, which parks those that fail rather than forgets them.
+        (self as &dyn Builder).absent(&ids, true).await
     }
 }

@@ -32,6 +32,8 @@ const CANARIES_IN_A_ROW: u32 = 7;
 const HASTE: u32 = 20;
 const SHORTEST_HASTE: Duration = Duration::from_millis(250);
 const MAX_HANGING: usize = 10_000;
+/// The retries renew that for an id that is parked; a comparison parks none.
+const TAKEN_TO_HANG_FOR: Duration = Duration::from_secs(120);
 
 pub(crate) struct Puller {
     owner: Box<dyn Owner>,
@@ -42,8 +44,8 @@ pub(crate) struct Puller {
     /// As the owner has asked, with what it said.
     resting: Mutex<Option<(Instant, String)>>,
     canaries: Mutex<Canaries>,
-    /// Each would hold up its batch for a whole timeout, so only the retries ask for it. With the reason.
-    hanging: Mutex<HashMap<String, String>>,
+    /// Each would hold up its batch for a whole timeout, so only the retries ask for it. With its last timeout.
+    hanging: Mutex<HashMap<String, Instant>>,
 }
 
 #[derive(Default)]
@@ -191,10 +193,11 @@ impl Puller {
     async fn build_batch(&self, ids: &[String], position: &Option<String>) -> Result<Built> {
         let _turn = self.calls.acquire().await;
         let (mut built, mut asked) = (Built::default(), Vec::new());
+        lock(&self.hanging).retain(|_, since| since.elapsed() < TAKEN_TO_HANG_FOR);
         for id in ids {
-            match lock(&self.hanging).get(id) {
-                Some(reason) => built.failed.push(unanswered(id, reason)),
-                None => asked.push(id),
+            match lock(&self.hanging).contains_key(id) {
+                true => built.failed.push(unanswered(id, &self.describe(&Trouble::Timeout))),
+                false => asked.push(id),
             }
         }
         let mut waiting = Vec::from_iter(asked.chunks(ids.len()));
@@ -229,12 +232,18 @@ impl Puller {
                 let reason = format!("{reason} for several ids of its batch");
                 built.failed.extend(waiting.drain(..).flatten().map(|id| unanswered(id, &reason)));
             }
-            let mut hanging = lock(&self.hanging);
-            if hangs && hanging.len() < MAX_HANGING {
-                hanging.insert(String::clone(id), reason);
+            if hangs {
+                self.note_hanging(id);
             }
         }
         Ok(built)
+    }
+
+    fn note_hanging(&self, id: &str) {
+        let mut hanging = lock(&self.hanging);
+        if hanging.len() < MAX_HANGING {
+            hanging.insert(id.into(), Instant::now());
+        }
     }
 
     fn take(&self, ids: &[&String], mut documents: Documents, built: &mut Built) {
@@ -271,7 +280,8 @@ impl Puller {
                     Ok(_) => waiting.extend(ids.chunks(1)),
                     Err(_) => break,
                 },
-                Err(_) => {}
+                Err(Trouble::Timeout) => self.note_hanging(ids[0]),
+                Err(Trouble::Fault(_)) => {}
             }
         }
         let ids = Vec::from_iter(built.writes.into_iter().map(|write| write.id));

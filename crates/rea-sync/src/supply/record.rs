@@ -60,6 +60,9 @@ pub(super) struct Sent<'a> {
 impl<'a> Record<'a> {
     /// `action` is for one that names none.
     pub(super) fn new(sent: Sent<'a>, action: Action) -> Result<Self, String> {
+        if action == Action::Dump && sent.action.is_some_and(|own| own != action) {
+            return Err("the records of a load take no `action` but DUMP; another could undo a newer update".into());
+        }
         let (id, action) = (id(sent.id)?, sent.action.unwrap_or(action));
         let json = match (action, sent.data) {
             (Action::Delete, _) => None,

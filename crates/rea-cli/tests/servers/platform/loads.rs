@@ -57,9 +57,11 @@ fn a_load_that_is_short_abandoned_or_replaced_leaves_readers_alone() {
     rig.ok(&["load", "finish", "main", "3", "--force"]);
     assert_eq!(rig.documents(), with_n(&[(1..=5, 2)]));
 
-    for (export, cause) in
-        [("cat few.json; echo {", "line 6"), ("cat few.json; exit 7", "status: 7")]
-    {
+    for (export, cause) in [
+        ("cat few.json; echo {", "line 6"),
+        ("cat few.json; exit 7", "status: 7"),
+        (r#"echo '{"id": 1, "data": {}, "action": "UPDATE"}'"#, "but DUMP"),
+    ] {
         let broken = rig.load(export);
         assert!(
             broken.code != 0 && broken.err.contains(cause) && broken.err.contains("Readers stay"),
@@ -142,6 +144,28 @@ fn a_parked_document_keeps_its_last_version_through_a_rebuild() {
     rig.push(&unfit(99));
     rig.says("rebuild --rate 0 --force", 3, &["generation 2"]);
     assert_eq!((rig.documents(), &rig.status()["parked"]), (with_n(&[(1..=200, 1)]), &json!(2)));
+}
+
+on_each!(shared a_parked_document_keeps_its_last_version_though_its_write_is_retried: opensearch);
+fn a_parked_document_keeps_its_last_version_though_its_write_is_retried(sink: &Server) {
+    let (rig, gateway) = Rig::behind_a_gateway(sink, "", PUSHED);
+    rig.write("mapping.json", r#"{"mappings": {"properties": {"n": {"type": "integer"}}}}"#);
+    rig.define(&format!("{PUSHED}mapping = 'mapping.json'"));
+    let _running = rig.start();
+    rig.push(&records(1..=2, 1));
+    rig.wait();
+    rig.ok(&["load", "begin", rig.index()]);
+    let (sender, refused) = std::sync::mpsc::channel();
+    gateway.on_writes(move |request| {
+        let _ = sender.send(request.path.clone());
+        crate::engines::Reply::Answer(503, String::new())
+    });
+    rig.push(r#"{"id": 1, "data": {"n": {"is": "no number"}}}"#);
+    assert!(refused.iter().any(|path| path.contains("rea2")));
+    gateway.heal();
+    assert_eq!(rig.post("docs?action=DUMP", &records([2], 2)).0, 200);
+    eventually(|| rig.post("load/finish", r#"{"force": true}"#).0 == 200);
+    assert_eq!(rig.documents(), with_n(&[(1..=1, 1), (2..=2, 2)]));
 }
 
 #[test]

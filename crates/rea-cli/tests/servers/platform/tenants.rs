@@ -149,6 +149,21 @@ fn a_full_backlog_refuses_records_until_there_is_room() {
 }
 
 #[test]
+fn changes_that_outgrow_the_backlog_are_made_up_for_by_a_reconcile() {
+    let indexes = "[tenant.red]\nbacklog = '1MB'\n[index.main]\ntable = 'note'\nfields = ['n']\ntenant = 'red'";
+    let site = Site::new("CREATE TABLE note (id TEXT PRIMARY KEY, n INTEGER)", indexes);
+    let _running = site.start();
+    site.ok(&["pause", "main"]);
+    site.sql(&format!("INSERT INTO note SELECT printf('%0300d', i), 1 FROM {}", numbers(2_000)));
+    eventually(|| site.status()["backlog_bytes"].as_u64() > Some(500_000));
+    site.sql("INSERT INTO note VALUES ('late', 2); DELETE FROM note WHERE rowid <= 10");
+    eventually(|| site.read("run.log").contains("its backlog is full"));
+    site.ok(&["resume", "main"]);
+    site.wait();
+    assert_eq!((site.search("main", "n:1").0, site.search("main", "n:2").0), (1_990, 1));
+}
+
+#[test]
 fn updates_beside_a_load_that_never_ends_keep_to_the_backlog() {
     let site = shared("backlog = '1MB'");
     let _running = site.start();

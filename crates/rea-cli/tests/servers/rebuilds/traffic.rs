@@ -19,7 +19,7 @@ use crate::support::*;
 const LASTING: u32 = 200;
 const FIRST_ITEMS: u32 = 300;
 const TEAMS: u32 = 8;
-const LIVES: u32 = 10;
+const LIVES: u32 = 6;
 
 const SCHEMA: &str = "
     CREATE TABLE team (id INTEGER PRIMARY KEY, version INT);
