@@ -11,11 +11,12 @@ mod parking;
 mod relay;
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use futures::future::OptionFuture;
 use rea_bus::{Bus, Event, Key, Overflow, Subscription};
 use rea_log::Commit;
 use tokio::sync::{Notify, watch};
@@ -37,6 +38,8 @@ const LARGE_BATCH_IDS: usize = 4_096;
 /// OpenSearch gains nothing from larger requests, and they would be most of rea's memory.
 const SMALL_BATCH_IDS: usize = 768;
 const BATCHES_AT_ONCE: usize = 2;
+/// For this long after a live change, more are expected.
+const LIVELY_FOR: Duration = Duration::from_secs(1);
 /// Loads and fan-outs have the priority 0.
 const LIVE: u8 = 1;
 /// The value of a mark, until the sink has taken a document of its id.
@@ -97,6 +100,10 @@ pub(crate) struct Building {
     /// Whoever relays its ids holds the one receiver.
     pub running: watch::Sender<()>,
     has_parked: Notify,
+    last_live: Mutex<Option<Instant>>,
+    /// Beside live changes, other batches go to an engine one at a time. Two could take all its
+    /// write threads, and it would have the live ones queue behind them.
+    bulk_turn: tokio::sync::Mutex<()>,
 }
 
 fn id_of(event: &Event<Dirty>) -> &str {
@@ -105,8 +112,9 @@ fn id_of(event: &Event<Dirty>) -> &str {
 
 impl Building {
     pub fn new(generation: &Arc<Generation>, builder: Arc<dyn Builder>) -> Arc<Self> {
-        let (journal, (running, has_parked)) = (generation.journal.clone(), Default::default());
-        Arc::new(Self { generation: generation.clone(), builder, journal, running, has_parked })
+        let (running, has_parked, last_live, bulk_turn) = Default::default();
+        let (generation, journal) = (generation.clone(), generation.journal.clone());
+        Arc::new(Self { generation, builder, journal, running, has_parked, last_live, bulk_turn })
     }
 
     fn topic(&self) -> String {
@@ -117,10 +125,20 @@ impl Building {
         self.generation.origin() == Origin::Pushed
     }
 
+    fn is_opensearch(&self) -> bool {
+        self.generation
+            .config
+            .placement
+            .as_ref()
+            .is_some_and(|it| it.sink.kind == EngineKind::OpenSearch)
+    }
+
+    fn takes_turns(&self) -> bool {
+        self.is_opensearch() && lock(&self.last_live).is_some_and(|at| at.elapsed() < LIVELY_FOR)
+    }
+
     fn batch_ids(&self) -> usize {
-        let kind = self.generation.config.placement.as_ref().map(|placement| placement.sink.kind);
-        let for_the_sink =
-            if kind == Some(EngineKind::OpenSearch) { SMALL_BATCH_IDS } else { LARGE_BATCH_IDS };
+        let for_the_sink = if self.is_opensearch() { SMALL_BATCH_IDS } else { LARGE_BATCH_IDS };
         for_the_sink.max(self.builder.best_batch())
     }
 
@@ -160,7 +178,11 @@ impl Building {
             Ok(batch) => batch,
             Err(error) => return generation.report(Stage::Build, Err(error)),
         };
-        let mut outcome = self.write_in_order(&mut batch).await;
+        let is_live = events.iter().any(|event| event.priority() == LIVE);
+        if is_live {
+            *lock(&self.last_live) = Some(Instant::now());
+        }
+        let mut outcome = self.write_in_order(&mut batch, is_live).await;
         let Batch { mut ids, reached, mut unwritten, failed, mut newly_marked, .. } = batch;
         unwritten.extend(ids.drain(reached..));
         failed.iter().for_each(|failed| _ = newly_marked.remove(&failed.rejected.id));
@@ -239,7 +261,7 @@ impl Building {
         Ok(batch)
     }
 
-    async fn write_in_order(&self, batch: &mut Batch) -> Result<()> {
+    async fn write_in_order(&self, batch: &mut Batch, is_live: bool) -> Result<()> {
         let session = self.generation.sink.session().await?;
         while batch.reached < batch.ids.len() {
             let Built { writes, failed } = match std::mem::take(&mut batch.given) {
@@ -248,6 +270,9 @@ impl Building {
                 }
                 writes => Built { writes, failed: Vec::new() },
             };
+            let turn =
+                OptionFuture::from((!is_live && self.takes_turns()).then(|| self.bulk_turn.lock()))
+                    .await;
             // After the read: what passes before a hold is no newer than the hold.
             self.generation.until_free().await;
             let count = writes.len() + failed.len();
@@ -257,6 +282,7 @@ impl Building {
             } else {
                 session.clone().write(writes).await
             };
+            drop(turn);
             let (rejected, outcome) = match written {
                 Ok(rejected) => (rejected, Ok(())),
                 Err(SinkError::Partial { cause, unwritten, rejected }) => {
