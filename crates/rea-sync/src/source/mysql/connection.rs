@@ -149,7 +149,7 @@ pub(super) struct Session {
     pub flavor: Flavor,
     /// Which running server this is.
     pub server: String,
-    /// The last version of what the feed has told that this session is known to see.
+    /// The last version of what the feed has told that this connection is known to see.
     pub sees: u64,
 }
 
