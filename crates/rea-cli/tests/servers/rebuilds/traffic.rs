@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use rea_sync::sink::Page;
@@ -20,6 +20,8 @@ const LASTING: u32 = 200;
 const FIRST_ITEMS: u32 = 300;
 const TEAMS: u32 = 8;
 const LIVES: u32 = 6;
+const FULL_PACE_FOR: Duration = Duration::from_secs(4);
+const SWITCH_WITHIN: Duration = Duration::from_secs(180);
 
 const SCHEMA: &str = "
     CREATE TABLE team (id INTEGER PRIMARY KEY, version INT);
@@ -92,6 +94,7 @@ fn read_until(is_done: &AtomicBool, config: &Path, index: &str) -> u32 {
     let reader = DataDir::read_index(&Config::load(config).unwrap(), index).unwrap();
     let (mut before, mut gone, mut looks) = (BTreeMap::<u32, [u64; 2]>::new(), BTreeSet::new(), 0);
     while !is_done.load(SeqCst) {
+        let began = Instant::now();
         let found = runtime.block_on(reader.search("*", Page { offset: 0, limit: 1_000 })).unwrap();
         let now = BTreeMap::from_iter(found.hits.iter().map(|hit| {
             let document: Value = serde_json::from_str(hit.doc.get()).unwrap();
@@ -109,7 +112,8 @@ fn read_until(is_done: &AtomicBool, config: &Path, index: &str) -> u32 {
             }
         }
         (before, looks) = (now, looks + 1);
-        std::thread::sleep(Duration::from_millis(15));
+        // It must leave a slow machine some time for the rest.
+        std::thread::sleep(began.elapsed().max(Duration::from_millis(15)));
     }
     looks
 }
@@ -148,8 +152,12 @@ fn live_and_die(rig: &Rig, rows: &mut Rows, seed: u64) {
         write(random.u32(..100), &mut random);
         // A later change to the same document would hide a lost one, so it is checked often.
         if life % 2 == 0 {
+            // A machine that cannot keep up with the writes never gets to switch, so they thin out.
+            let began = Instant::now();
             while asking.0.try_wait().unwrap().is_none() {
+                assert!(began.elapsed() < SWITCH_WITHIN, "seed {seed}, life {life}:\n{}", rig.log());
                 write(1, &mut random);
+                std::thread::sleep(began.elapsed().saturating_sub(FULL_PACE_FOR) / 20);
             }
             let expected = write(5, &mut random);
             rig.wait();
