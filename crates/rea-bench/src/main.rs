@@ -1,6 +1,8 @@
 //! Measures rea beside its peers, in one run, and checks every result.
 
 mod bus;
+#[cfg(feature = "sync")]
+mod durable;
 mod report;
 #[cfg(feature = "sync")]
 mod sync;
@@ -43,6 +45,12 @@ fn main() -> anyhow::Result<()> {
     all.push(("matching", Box::new(|| bus::compare_matching(*samples))));
     #[cfg(feature = "sync")]
     {
+        all.push(("durable", Box::new(|| durable::compare_with_sqlite(*samples))));
+        #[cfg(feature = "kafka")]
+        all.push((
+            "durable-kafka",
+            Box::new(|| durable::compare_with_rdkafka(arguments.samples.unwrap_or(3))),
+        ));
         let prepare = || {
             anyhow::Ok((tokio::runtime::Runtime::new()?, sync::Catalog::create(arguments.albums)?))
         };

@@ -53,6 +53,7 @@ mod clock;
 mod context;
 mod deadlock;
 mod event;
+mod inlet;
 mod lane;
 #[cfg(test)]
 mod models;
@@ -69,6 +70,7 @@ mod wait;
 pub use bus::{Bus, BusBuilder};
 pub use clock::ManualClock;
 pub use event::{AnyPayload, Event, EventId, EventRef, Key, Payload, TraceContext};
+pub use inlet::Inlet;
 pub use lane::LANE_CAPACITY;
 pub use observe::{BreakerState, Counts, Hot, Latency, PoolStats, Snapshot, SubscriptionStats};
 pub use publish::{Delivery, Draft, PublishError, Refusal, Tracked};

@@ -43,6 +43,14 @@ impl ConfigFile {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Role {
+    /// Follow the sources and serve the HTTP API, or stand by while another process does
+    Capture,
+    /// Read and write a share of the documents
+    Index,
+}
+
 #[derive(Subcommand)]
 pub enum Command {
     /// Make a small shop database, keep changing it, and keep it searchable in a web page
@@ -80,6 +88,9 @@ pub enum Command {
         /// for an edit whatever its checks say; and take back every alert
         #[arg(long)]
         force: bool,
+        /// With a log in Kafka, do one part of the work, and leave the rest to other processes
+        #[arg(long)]
+        role: Option<Role>,
         /// With --once, print the report as JSON
         #[arg(long, requires = "once")]
         json: bool,

@@ -3,6 +3,7 @@
 mod arguments;
 mod client;
 mod commands;
+mod edits;
 mod http;
 mod output;
 mod progress;

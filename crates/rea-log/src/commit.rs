@@ -1,7 +1,9 @@
 //! What a log holds, and the changes that can be made to it.
 
+use serde::{Deserialize, Serialize};
+
 /// The content of an entry: usually a whole batch, as a row costs far more than a byte.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
     /// When the work that it stands for began, on any clock that only goes up, below 2^63. Work
     /// derived from an entry keeps its origin, so the oldest one left tells how far all has got.
@@ -9,6 +11,7 @@ pub struct Record {
     /// How many pieces of work it stands for.
     pub items: u64,
     /// The work itself.
+    #[serde(with = "serde_bytes")]
     pub body: Vec<u8>,
 }
 
@@ -26,14 +29,34 @@ pub struct Entry {
 #[derive(Debug, Default)]
 pub struct Commit(pub(crate) Vec<Change>);
 
-#[derive(Debug)]
+/// A shared log stores these, so their variants keep their order.
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Change {
-    Append { topic: String, record: Record },
-    Acknowledge { topic: String, through: u64 },
-    Put { space: String, key: String, value: Vec<u8> },
-    Remove { space: String, key: String },
-    Copy { from: String, to: String },
-    Clear { name: String },
+    Append {
+        topic: String,
+        record: Record,
+    },
+    Acknowledge {
+        topic: String,
+        through: u64,
+    },
+    Put {
+        space: String,
+        key: String,
+        #[serde(with = "serde_bytes")]
+        value: Vec<u8>,
+    },
+    Remove {
+        space: String,
+        key: String,
+    },
+    Copy {
+        from: String,
+        to: String,
+    },
+    Clear {
+        name: String,
+    },
 }
 
 impl Commit {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use rusqlite::ErrorCode;
 
-/// A call that failed. A commit that fails has changed nothing.
+/// A call that failed. A commit to a file that fails has changed nothing.
 #[derive(Debug, Clone, thiserror::Error)]
 #[non_exhaustive]
 pub enum LogError {
@@ -32,6 +32,26 @@ pub enum LogError {
         /// What SQLite or the system said.
         cause: String,
     },
+    /// Kafka cannot be reached, or has refused.
+    #[error("Kafka at {brokers}: {cause}")]
+    Kafka {
+        /// The addresses that it was looked for at.
+        brokers: String,
+        /// What went wrong.
+        cause: String,
+    },
+    /// The cargo feature `kafka` is off.
+    #[error(
+        "this program was built without Kafka; build it with that cargo feature, as in \
+         `cargo install --path crates/rea-cli --features kafka`"
+    )]
+    NoKafka,
+    /// Another process has the log, or has taken it over.
+    #[error("{0}")]
+    Taken(String),
+    /// A shared log and its copy cannot be made to agree without a person.
+    #[error("{0}")]
+    Conflict(String),
     /// A relayed event was not handled, so its entry stays in the log.
     #[error("an event of topic {0:?} was not handled; it stays in the log, to be relayed again")]
     NotHandled(String),

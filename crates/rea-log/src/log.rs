@@ -1,19 +1,24 @@
 //! The log's public face.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 
 use tokio::sync::{oneshot, watch};
 
+use crate::shared::Lead;
 use crate::store::Store;
 use crate::writer::{self, Request, Totals, Watchers};
-use crate::{Commit, Entry, LogError};
+use crate::{Commit, Entry, LogError, lock};
 
 /// An open log. Clones share it. Only one process may commit to a file; the caller sees to that.
 #[derive(Clone)]
-pub struct Log(Arc<Shared>);
+pub struct Log {
+    file: Arc<OpenFile>,
+    /// Of a log that is kept in Kafka, of which the file is a copy.
+    pub(crate) lead: Option<Arc<Lead>>,
+}
 
-struct Shared {
+struct OpenFile {
     path: PathBuf,
     requests: mpsc::Sender<Request>,
     reader: Mutex<Store>,
@@ -62,13 +67,14 @@ impl Log {
             .name("rea-log".into())
             .spawn(move || writer::write(store, &own_path, &queue, &own_watchers, &own_totals))
             .map_err(|error| LogError::unavailable(path, error))?;
-        Ok(Self(Arc::new(Shared {
+        let file = Arc::new(OpenFile {
             path: path.into(),
             requests,
             reader: Mutex::new(reader),
             watchers,
             totals,
-        })))
+        });
+        Ok(Self { file, lead: None })
     }
 
     /// Returns once the changes are on disk, and all that were submitted before them.
@@ -77,10 +83,14 @@ impl Log {
     pub async fn commit(&self, commit: Commit) -> Result<(), LogError> {
         let (reply, answer) = oneshot::channel();
         // If the writer is gone, the reply is dropped, which the wait below reports.
-        let _ = self.0.requests.send((commit, reply));
-        answer
-            .await
-            .unwrap_or_else(|_| Err(LogError::unavailable(&self.0.path, "its writer ended")))
+        match &self.lead {
+            Some(lead) => lead.submit((commit, reply)),
+            None => drop(self.file.requests.send((commit, reply))),
+        }
+        answer.await.unwrap_or_else(|_| {
+            let ended = self.lead.as_ref().and_then(|lead| lead.end());
+            Err(ended.unwrap_or_else(|| LogError::unavailable(&self.file.path, "its writer ended")))
+        })
     }
 
     /// A topic's entries after the one numbered `after`, in order, until either measure is `enough`.
@@ -92,6 +102,23 @@ impl Log {
     ) -> Result<Vec<Entry>, LogError> {
         let topic = topic.to_owned();
         self.query(move |store| store.read(&topic, after, enough)).await
+    }
+
+    /// As `read`, but it waits until there is an entry.
+    pub(crate) async fn next(
+        &self,
+        topic: &str,
+        after: u64,
+        enough: Amount,
+    ) -> Result<Vec<Entry>, LogError> {
+        let mut changes = self.watch(&[topic]);
+        loop {
+            let entries = self.read(topic, after, enough).await?;
+            if !entries.is_empty() {
+                return Ok(entries);
+            }
+            Self::changed(&mut changes).await;
+        }
     }
 
     /// What these topics hold, at one moment.
@@ -145,12 +172,25 @@ impl Log {
         limit: u32,
     ) -> Result<Vec<(String, Vec<u8>)>, LogError> {
         let (space, after) = (space.to_owned(), after.map(str::to_owned));
-        self.query(move |store| store.list(&space, after.as_deref(), limit)).await
+        self.query(move |store| store.list(&space, after.as_deref(), limit, true)).await
+    }
+
+    /// As [`list`](Self::list), without the values.
+    pub async fn keys(
+        &self,
+        space: &str,
+        after: Option<&str>,
+        limit: u32,
+    ) -> Result<Vec<String>, LogError> {
+        let (space, after) = (space.to_owned(), after.map(str::to_owned));
+        let listed =
+            self.query(move |store| store.list(&space, after.as_deref(), limit, false)).await?;
+        Ok(listed.into_iter().map(|(key, _)| key).collect())
     }
 
     /// What these topics and spaces take together, as of the last commit. It does not touch the disk.
     pub fn total(&self, names: &[&str]) -> Amount {
-        let totals = self.0.totals.lock().unwrap_or_else(PoisonError::into_inner);
+        let totals = lock(&self.file.totals);
         let add = |sum: Amount, more: &Amount| Amount {
             items: sum.items + more.items,
             bytes: sum.bytes + more.bytes,
@@ -158,13 +198,22 @@ impl Log {
         names.iter().filter_map(|name| totals.get(*name)).fold(Amount::default(), add)
     }
 
+    /// What all topics and spaces take.
+    pub(crate) fn bytes(&self) -> u64 {
+        lock(&self.file.totals).values().map(|total| total.bytes).sum()
+    }
+
     /// The error for a body or a value that the caller cannot decode.
     pub fn damaged(&self, cause: impl ToString) -> LogError {
-        LogError::Damaged { path: self.0.path.clone(), cause: cause.to_string() }
+        LogError::Damaged { path: self.file.path.clone(), cause: cause.to_string() }
+    }
+
+    pub(crate) fn newer_format(&self, found: u32) -> LogError {
+        LogError::NewerFormat { path: self.file.path.clone(), found }
     }
 
     pub(crate) fn watch(&self, topics: &[&str]) -> watch::Receiver<()> {
-        self.0.watchers.watch(topics.iter().copied())
+        self.file.watchers.watch(topics.iter().copied())
     }
 
     pub(crate) async fn changed(changes: &mut watch::Receiver<()>) {
@@ -178,11 +227,9 @@ impl Log {
         &self,
         query: impl FnOnce(&Store) -> rusqlite::Result<R> + Send + 'static,
     ) -> Result<R, LogError> {
-        let shared = self.0.clone();
-        let answer = tokio::task::spawn_blocking(move || {
-            query(&shared.reader.lock().unwrap_or_else(PoisonError::into_inner))
-        });
-        let answer = answer.await.map_err(|error| LogError::unavailable(&self.0.path, error))?;
-        answer.map_err(|error| LogError::from_sqlite(&self.0.path, &error))
+        let file = self.file.clone();
+        let answer = tokio::task::spawn_blocking(move || query(&lock(&file.reader)));
+        let answer = answer.await.map_err(|error| LogError::unavailable(&self.file.path, error))?;
+        answer.map_err(|error| LogError::from_sqlite(&self.file.path, &error))
     }
 }

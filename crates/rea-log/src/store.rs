@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use rusqlite::{Connection, OptionalExtension, Result, params};
+use rusqlite::{Connection, MAIN_DB, OptionalExtension, Result, params};
 
 use crate::commit::{Change, Commit};
 use crate::{Amount, Backlog, Entry, LogError, Record};
@@ -85,6 +85,21 @@ impl Store {
             connection.execute_batch(&create).map_err(failed)?;
         }
         Ok(Self(connection))
+    }
+
+    /// From now on it sees the log as it is now, whatever is committed.
+    pub(crate) fn freeze(&self) -> Result<()> {
+        self.0.execute_batch("BEGIN")?;
+        self.0.query_row("SELECT count(*) FROM total", [], |_| Ok(()))
+    }
+
+    pub(crate) fn copy_to(&self, path: &Path) -> Result<()> {
+        self.0.backup(MAIN_DB, path, None::<fn(_)>)
+    }
+
+    /// In one transaction.
+    pub(crate) fn replace_with(&mut self, path: &Path) -> Result<()> {
+        self.0.restore(MAIN_DB, path, None::<fn(_)>)
     }
 
     pub(crate) fn apply<'a>(&mut self, commits: impl Iterator<Item = &'a Commit>) -> Result<()> {
@@ -180,13 +195,16 @@ impl Store {
         space: &str,
         after: Option<&str>,
         limit: u32,
+        with_values: bool,
     ) -> Result<Vec<(String, Vec<u8>)>> {
         let mut statement = self.0.prepare_cached(
-            "SELECT key, value FROM state
+            "SELECT key, iif(?4, value, x'') FROM state
              WHERE space = ?1 AND key >= coalesce(?2, '') AND key IS NOT ?2 ORDER BY key LIMIT ?3",
         )?;
         statement
-            .query_map(params![space, after, limit], |row| Ok((row.get(0)?, row.get(1)?)))?
+            .query_map(params![space, after, limit, with_values], |row| {
+                Ok((row.get(0)?, row.get(1)?))
+            })?
             .collect()
     }
 

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
-use std::sync::{Mutex, PoisonError, mpsc};
+use std::sync::{Mutex, mpsc};
 
 use tokio::sync::{oneshot, watch};
 
 use crate::store::Store;
-use crate::{Amount, Commit, LogError};
+use crate::{Amount, Commit, LogError, lock};
 
 pub(crate) type Request = (Commit, oneshot::Sender<Result<(), LogError>>);
 
@@ -21,7 +21,7 @@ impl Watchers {
         topics: impl IntoIterator<Item = &'a str>,
     ) -> watch::Receiver<()> {
         let (sender, receiver) = watch::channel(());
-        let mut by_topic = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut by_topic = lock(&self.0);
         for topic in topics {
             let senders = by_topic.entry(topic.into()).or_default();
             senders.retain(|sender| !sender.is_closed());
@@ -31,7 +31,7 @@ impl Watchers {
     }
 
     fn notify<'a>(&self, topics: impl Iterator<Item = &'a str>) {
-        let by_topic = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let by_topic = lock(&self.0);
         topics.filter_map(|topic| by_topic.get(topic)).flatten().for_each(|s| s.send_replace(()));
     }
 }
@@ -55,7 +55,7 @@ pub(crate) fn write(
         for &name in &names {
             // One that cannot be read keeps its last total.
             let Ok(total) = store.total(name) else { continue };
-            let mut totals = totals.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut totals = lock(totals);
             match total.bytes {
                 0 => totals.remove(name),
                 _ => totals.insert(name.into(), total),

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use rea_bus::{Bus, Failure, Tracked};
-use rea_log::{Amount, Backlog, Commit, Destination, Log, LogError, Record};
+use rea_bus::{Bus, Failure};
+use rea_log::{Amount, Backlog, Commit, Destination, Log, LogError, Record, all_handled};
 use tokio::sync::{Semaphore, mpsc};
 
 async fn append(log: &Log, topic: &str, numbers: impl IntoIterator<Item = u8>) {
@@ -35,8 +35,8 @@ impl Destination for OntoBus {
         Amount::items(8)
     }
 
-    async fn publish(&self, record: Record) -> Result<Vec<Tracked>, Self::Error> {
-        Ok(vec![self.bus.event("t", record.body[0]).publish_tracked().await?])
+    async fn publish(&self, record: Record) -> Result<impl Future<Output = bool>, Self::Error> {
+        Ok(all_handled(vec![self.bus.event("t", record.body[0]).publish_tracked().await?]))
     }
 
     async fn settle(&self) -> Result<(), Self::Error> {

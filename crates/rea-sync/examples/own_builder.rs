@@ -9,7 +9,9 @@ use std::path::Path;
 
 use rea_bus::Bus;
 use rea_sync::sink::{Ids, Page};
-use rea_sync::{Changes, Config, DataDir, FunctionError, Functions, RowChange, Script, Service};
+use rea_sync::{
+    Changes, Config, DataDir, FunctionError, Functions, Lead, RowChange, Script, Service,
+};
 use rusqlite::{Connection, OptionalExtension};
 use serde::Serialize;
 use tokio::task::spawn_blocking;
@@ -79,8 +81,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
             let database = to_list.clone();
             async move { spawn_blocking(move || list(&database, after)).await? }
         });
-    let data_dir = DataDir::lock(&config)?;
-    let service = Service::start_with(&config, data_dir, Default::default(), functions).await?;
+    let lead = Lead::take(&config, DataDir::lock(&config)?).await?;
+    let service = Service::start_with(&config, lead, Default::default(), functions).await?;
 
     let bus = Bus::new();
     let mut changes = bus.subscribe::<RowChange>("change.shop.listing").stream()?;

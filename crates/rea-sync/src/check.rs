@@ -9,6 +9,7 @@ use tokio::sync::Semaphore;
 use crate::access;
 use crate::config::{Config, IndexConfig, NO_SOURCE};
 use crate::error::{Error, Result};
+use crate::fleet;
 use crate::index::Equipment;
 use crate::plan::Outline;
 use crate::reconcile::Condition;
@@ -57,6 +58,11 @@ pub struct IndexCheck {
 /// Connects to each source and sink, checks each definition and the setup, and builds a sample document.
 pub async fn check(config: &Config) -> CheckReport {
     let mut report = CheckReport::default();
+    let publishing =
+        config.used_sources().filter_map(|source| Some(&source.publishing.as_ref()?.kafka));
+    for kafka in config.kafka.iter().chain(publishing) {
+        report.note(fleet::reach(config, kafka).await);
+    }
     for source in config.used_sources() {
         let Some(connection) = report.note(source::connect(source, &config.name).await) else {
             for index in config.indexes_of(source) {

@@ -1,12 +1,13 @@
 //! Why an operation of the service could not be done.
 
 use rea_log::LogError;
+use serde::{Deserialize, Serialize};
 
 use crate::config::ConfigError;
 use crate::sink::SinkError;
 
 /// A failure, in words for the operator: the thing, the cause and the fix.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum Error {
     /// The configuration or the request is wrong.
     #[error("{0}")]
@@ -46,7 +47,8 @@ impl From<ConfigError> for Error {
 impl From<LogError> for Error {
     fn from(error: LogError) -> Self {
         match error {
-            LogError::Damaged { .. } | LogError::NewerFormat { .. } => {
+            LogError::NoKafka => Self::Invalid(error.to_string()),
+            LogError::Damaged { .. } | LogError::NewerFormat { .. } | LogError::Conflict(_) => {
                 Self::Blocked(error.to_string())
             }
             _ => Self::Transient(error.to_string()),

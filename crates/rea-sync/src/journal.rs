@@ -8,8 +8,12 @@ use std::time::{Duration, SystemTime};
 use rea_log::{Commit, Log, Record};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
 
+use crate::config::Config;
+use crate::data_dir::DataDir;
 use crate::error::{Error, Result};
+use crate::fleet;
 
 /// Covers every stored type (`Task`, `Value`, `Position`, `Roster`, `Followed`, `Owner`, `Work`),
 /// all in postcard's encoding. Raise it, with a migration here, when one of them changes.
@@ -35,6 +39,11 @@ pub(crate) const ALERTS: &str = "alerts";
 /// No index's name has a dot.
 pub(crate) fn generation_key(index: &str, number: u32) -> String {
     format!("{index}.{number}")
+}
+
+/// A space: why each message that a source has passed over could not be read.
+pub(crate) fn unread_messages(source: &str) -> String {
+    format!("{source}/unread")
 }
 
 #[derive(Clone)]
@@ -172,8 +181,17 @@ pub(crate) fn age(origin: u64) -> Duration {
 }
 
 impl Journal {
-    pub async fn open(path: &Path) -> Result<Self> {
-        let log = Log::open(path)?;
+    /// While another process has a log in Kafka, this waits if it has a `standby` to notify, and otherwise fails.
+    pub async fn open(
+        config: &Config,
+        data_dir: &DataDir,
+        standby: Option<&Notify>,
+    ) -> Result<Self> {
+        let path = &data_dir.log();
+        let log = match &config.kafka {
+            Some(kafka) => fleet::lead(config, kafka, path, standby).await?,
+            None => Log::open_alone(path).await?,
+        };
         let last_origin = Arc::new(AtomicU64::new(log.newest_origin().await?.unwrap_or(0)));
         let journal = Self { log, last_origin };
         match journal.get::<u32>("format", "sync").await? {

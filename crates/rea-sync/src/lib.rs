@@ -22,6 +22,7 @@ mod check;
 mod config;
 mod data_dir;
 mod error;
+mod fleet;
 mod index;
 mod journal;
 mod plan;
@@ -43,13 +44,14 @@ pub use check::{CheckReport, IndexCheck, Problem, check};
 pub use config::{Config, ConfigError, TenantConfig, Token, starter};
 pub use data_dir::DataDir;
 pub use error::Error;
+pub use fleet::{Worker, WorkerStatus};
 pub use index::{
     Content, Findings, Progress, PushError, RebuildEnd, RebuildOptions, Room, Verification,
     VerifyOptions,
 };
 pub use service::{
-    IndexState, IndexStatus, OtherGeneration, Parked, ParkedDocuments, RebuildState, RebuildStatus,
-    Service, StartOptions, Switch,
+    IndexState, IndexStatus, Lead, OtherGeneration, Parked, ParkedDocuments, RebuildState,
+    RebuildStatus, Service, StartOptions, Switch,
 };
 pub use setup::Script;
 pub use supply::{Action, FunctionError, Functions, Record, Wanted, parse_ids, read_records};

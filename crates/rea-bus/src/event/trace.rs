@@ -24,6 +24,12 @@ pub struct TraceContext {
 }
 
 impl TraceContext {
+    /// That of the event which the calling handler is handling.
+    #[inline]
+    pub fn current() -> Option<Self> {
+        crate::context::trace()
+    }
+
     /// Reads a `traceparent` header. The standard has a malformed one ignored, hence `None`.
     pub fn from_traceparent(header: &str) -> Option<Self> {
         let mut fields = header.trim().split('-');

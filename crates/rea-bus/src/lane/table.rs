@@ -35,6 +35,8 @@ struct Link {
 #[derive(Default)]
 struct All {
     lanes: Vec<Arc<dyn AnyLane>>,
+    /// Those of inlets, by name and type. Nothing taps them.
+    private: BTreeMap<(String, TypeId), Arc<dyn AnyLane>>,
     door: Door,
     /// The subscriptions to every type, by id. New lanes get them too.
     tapping: BTreeMap<u64, Tapping>,
@@ -64,7 +66,7 @@ impl Tapping {
 }
 
 /// What the bus asks of a lane without knowing its type.
-pub(crate) trait AnyLane: Send + Sync {
+pub(crate) trait AnyLane: Any + Send + Sync {
     fn payload_type(&self) -> TypeId;
     fn published(&self) -> u64;
     fn unrouted(&self) -> u64;
@@ -105,8 +107,16 @@ impl LaneTable {
         Box::new(Link { lane: Box::new(lane), next: OnceLock::new() })
     }
 
+    pub(crate) fn private_lane<T: Payload>(&self, core: &Arc<Core>, name: &str) -> Arc<Lane<T>> {
+        let All { private, door, .. } = &mut *self.all.lock();
+        let lane = private.entry((name.into(), TypeId::of::<T>()));
+        let lane = lane.or_insert_with(|| Arc::new(Lane::<T>::new(core, *door))).clone();
+        (lane as Arc<dyn Any + Send + Sync>).downcast().expect("it is listed by its type")
+    }
+
     pub(crate) fn all(&self) -> Vec<Arc<dyn AnyLane>> {
-        self.all.lock().lanes.clone()
+        let all = self.all.lock();
+        all.lanes.iter().chain(all.private.values()).cloned().collect()
     }
 
     /// Returns how many unrouted events that abandoned.

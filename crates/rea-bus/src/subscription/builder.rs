@@ -12,7 +12,7 @@ use super::subscriber::Callbacks;
 use super::{Breaker, Discard, Overflow, Retry};
 use crate::bus::Core;
 use crate::event::{AnyPayload, EventRef, Payload};
-use crate::lane::LANE_CAPACITY;
+use crate::lane::{LANE_CAPACITY, Lane};
 
 /// A subscription that is not live yet. [`Bus::subscribe`](crate::Bus::subscribe) makes one.
 ///
@@ -56,6 +56,7 @@ pub struct SubscriptionBuilder<T> {
     pub(super) priority: u8,
     pub(super) own_threads: Option<usize>,
     pub(super) policies: Policies,
+    pub(super) is_behind_an_inlet: bool,
 }
 
 impl SubscriptionBuilder<AnyPayload> {
@@ -67,6 +68,10 @@ impl SubscriptionBuilder<AnyPayload> {
 impl<T: Payload> SubscriptionBuilder<T> {
     pub(crate) fn typed(core: &Arc<Core>, pattern: &str) -> Self {
         Self::new(core, Home::Lane(core.lanes.lane(core).clone()), pattern)
+    }
+
+    pub(crate) fn behind_an_inlet(core: &Arc<Core>, lane: &Arc<Lane<T>>, pattern: &str) -> Self {
+        Self { is_behind_an_inlet: true, ..Self::new(core, Home::Lane(lane.clone()), pattern) }
     }
 
     pub(super) fn alone(core: &Arc<Core>) -> Self {
@@ -86,6 +91,7 @@ impl<T: Payload> SubscriptionBuilder<T> {
             priority: 0,
             own_threads: None,
             policies: Policies::DEFAULT,
+            is_behind_an_inlet: false,
         }
     }
 

@@ -7,6 +7,7 @@ use std::task::{Context, Poll};
 
 use super::lifecycle::Departure;
 use super::mailbox::Entry;
+use super::mailbox::Phase;
 use super::rules::UNBOUNDED;
 use super::subscriber::{Incidents, Launch, Subscriber};
 use super::{DeadLetter, SubscribeError};
@@ -32,6 +33,7 @@ pub(crate) trait AnySubscriber: Send + Sync {
     fn identity(&self) -> (Caller, &Arc<Core>);
     /// Adds its handler's latencies to `all`. Also returns whether it has not ended.
     fn stats(&self, all: &mut Histogram) -> (SubscriptionStats, bool);
+    fn is_live(&self) -> bool;
     /// Has it end once all that was published so far is dealt with.
     fn begin_close(self: Arc<Self>);
     /// Ends it now, discarding what waits.
@@ -80,6 +82,10 @@ impl<T: Payload> AnySubscriber for Subscriber<T> {
 
     fn identity(&self) -> (Caller, &Arc<Core>) {
         (self.caller, &self.core)
+    }
+
+    fn is_live(&self) -> bool {
+        self.state.lock().mailbox.phase == Phase::Live
     }
 
     fn stats(&self, all: &mut Histogram) -> (SubscriptionStats, bool) {

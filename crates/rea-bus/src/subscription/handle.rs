@@ -41,6 +41,11 @@ impl Subscription {
         self.subscriber.stats(&mut Histogram::default()).0
     }
 
+    /// Whether it still takes events. A shutdown ends that, and so does [`Overflow::Fail`](crate::Overflow::Fail).
+    pub fn is_live(&self) -> bool {
+        self.subscriber.is_live()
+    }
+
     /// Changes its buffer's capacity while it is live. If that now holds too many, `DropOldest`
     /// discards the excess, and the other policies take no more until it has drained.
     pub fn set_capacity(&self, capacity: usize) -> Result<(), SubscribeError> {

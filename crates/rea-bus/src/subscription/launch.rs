@@ -251,6 +251,7 @@ impl<T: Payload> SubscriptionBuilder<T> {
             time_to_live,
             timeout,
             max_dead_letters,
+            evicts_dead_letters,
             redeliver_after,
             express_from,
             ..
@@ -262,6 +263,13 @@ impl<T: Payload> SubscriptionBuilder<T> {
         require(
             (1..=MAX_CONCURRENCY).contains(&self.concurrency),
             "`concurrency` must be from 1 to 65,536",
+        )?;
+        require(
+            !self.is_behind_an_inlet
+                || (max_dead_letters, evicts_dead_letters, redeliver_after)
+                    == (Policies::DEFAULT.max_dead_letters, false, None),
+            "its dead letters are stored, not kept in memory; remove `max_dead_letters`, \
+             `evict_dead_letters` and `redeliver_after`",
         )?;
         require(max_dead_letters > 0, "`max_dead_letters` must be at least 1")?;
         require(
@@ -312,7 +320,10 @@ impl<T: Payload> SubscriptionBuilder<T> {
     ) -> Result<Arc<Subscriber<T>>, SubscribeError> {
         self.check(matches!(handler, Handler::Async(_)), batching)?;
         let most_calls = self.most_calls();
-        let Self { core, home, pattern, overflow, priority, policies, callbacks, .. } = self;
+        let Self { core, home, pattern, overflow, priority, mut policies, callbacks, .. } = self;
+        if self.is_behind_an_inlet {
+            (policies.max_dead_letters, policies.evicts_dead_letters) = (0, true);
+        }
         let caller = Caller { bus: core.id, subscription: unique_id() };
         let name =
             self.name.unwrap_or_else(|| format_smolstr!("{pattern}#{}", caller.subscription));

@@ -1,6 +1,6 @@
 //! `rea dead list`, `replay` and `drop`.
 
-use rea_sync::{Config, DataDir, Parked, ParkedDocuments};
+use rea_sync::{Config, Lead, Parked};
 use serde_json::json;
 
 use super::status::require_caught_up;
@@ -12,7 +12,7 @@ use crate::output::{Exit, Outcome, json_line, print, printable};
 /// Where parked documents are reached: only one process may have the log open.
 enum Holder<'a> {
     Service(Client<'a>),
-    Log(&'a Config, DataDir),
+    Log(&'a Config, Lead),
 }
 
 impl<'a> Holder<'a> {
@@ -22,15 +22,17 @@ impl<'a> Holder<'a> {
         if !config.data_dir.exists() {
             client.status().await?;
         }
-        let data_dir = client.stand_in().await?;
-        Ok(data_dir.map_or(Self::Service(client), |data_dir| Self::Log(config, data_dir)))
+        Ok(match client.stand_in().await? {
+            Some(data_dir) => Self::Log(config, Lead::take(config, data_dir).await?),
+            None => Self::Service(client),
+        })
     }
 
     async fn page(&self, index: &str, after: Option<&str>, limit: u32) -> Outcome<ParkedPage> {
         match self {
             Self::Service(client) => client.parked(index, after, limit).await,
-            Self::Log(config, data_dir) => {
-                let parked = ParkedDocuments::open(config, data_dir, index).await?;
+            Self::Log(config, lead) => {
+                let parked = lead.parked(config, index).await?;
                 Ok(parked_page(&parked, after, limit).await?)
             }
         }
@@ -39,8 +41,8 @@ impl<'a> Holder<'a> {
     async fn forget(&self, index: &str, selection: &Selection) -> Outcome<u64> {
         match self {
             Self::Service(client) => client.change_parked(index, "drop", selection).await,
-            Self::Log(config, data_dir) => {
-                let parked = ParkedDocuments::open(config, data_dir, index).await?;
+            Self::Log(config, lead) => {
+                let parked = lead.parked(config, index).await?;
                 Ok(parked.forget(selection.ids.as_deref()).await?)
             }
         }

@@ -14,11 +14,12 @@ mod run;
 mod setup;
 mod status;
 mod verify;
+mod work;
 
 use rea_sync::{Script, StartOptions};
 
-use crate::arguments::{Arguments, Command, Format};
-use crate::output::Outcome;
+use crate::arguments::{Arguments, Command, Format, Role};
+use crate::output::{Exit, Failure, Outcome};
 
 pub async fn run(Arguments { file, command }: Arguments) -> Outcome {
     let config = || file.load();
@@ -40,10 +41,21 @@ pub async fn run(Arguments { file, command }: Arguments) -> Outcome {
             )
             .await
         }
-        Command::Run { once: true, force, json } => {
-            run::once(&config()?, StartOptions { force }, Format { json }).await
+        Command::Run { role: Some(Role::Index), once: false, force: false, .. } => {
+            work::work(file).await
         }
-        Command::Run { force, .. } => run::run(file, StartOptions { force }).await,
+        Command::Run { role: Some(Role::Index), .. } => Err(Failure::Said(
+            Exit::Usage,
+            "--once and --force are for the capturing process; leave them out here".into(),
+        )),
+        Command::Run { once, force, role, json } => {
+            let options = StartOptions { force, uses_workers: role.is_some() };
+            if once {
+                run::once(&config()?, options, Format { json }).await
+            } else {
+                run::run(file, options).await
+            }
+        }
         Command::Wait { indexes, timeout, format } => {
             status::wait(&config()?, indexes, timeout, format).await
         }

@@ -3,8 +3,10 @@
 use std::cell::Cell;
 use std::io::IsTerminal;
 use std::sync::Arc;
+use std::time::Duration;
 
-use rea_sync::{Config, DataDir, Service, StartOptions};
+use rea_sync::{Config, DataDir, Functions, Lead, Service, StartOptions};
+use tokio::sync::Notify;
 
 use super::status::report_wait;
 use crate::arguments::{ConfigFile, Format};
@@ -13,19 +15,61 @@ use crate::http::{self, Server, WaitBody};
 use crate::output::{Exit, Outcome, failed};
 use crate::progress;
 
-pub async fn run(file: ConfigFile, options: StartOptions) -> Outcome {
-    let config = &file.load()?;
+pub async fn run(file: ConfigFile, mut options: StartOptions) -> Outcome {
     let mut stop = std::pin::pin!(stop_signal()?);
-    let (service, server) = tokio::select! {
-        started = start(config, options) => started?,
-        () = &mut stop => return Ok(Exit::Fine),
-    };
-    // A terminal is a person's own; anything else may be a log, where the token must not go.
-    if std::io::stderr().is_terminal() {
-        eprintln!("Search at {}", server.page_with_token());
+    loop {
+        let (service, server) = tokio::select! {
+            started = start_in_turn(&file, options) => started?,
+            () = &mut stop => return Ok(Exit::Fine),
+        };
+        // A terminal is a person's own; anything else may be a log, where the token must not go.
+        if std::io::stderr().is_terminal() {
+            eprintln!("Search at {}", server.page_with_token());
+        }
+        let kept = if service.config().token.is_some() { "the file" } else { "the data_dir" };
+        tracing::info!("listening on http://{}; the token is in {kept}", server.address);
+        let mut lost = None;
+        let ended = async {
+            tokio::select! {
+                () = &mut stop => {}
+                cause = service.lost() => lost = Some(cause),
+            }
+        };
+        serve(&service, server, file.clone(), ended).await?;
+        let Some(cause) = lost else { return Ok(Exit::Fine) };
+        tracing::warn!("{cause}; this process stops capturing");
+        options.force = false;
+        // Requests that were under way hold the service, and so the `data_dir`.
+        while Arc::strong_count(&service) > 1 {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
     }
-    tracing::info!("listening on http://{}; the token is in the data_dir", server.address);
-    serve(&service, server, file, stop).await
+}
+
+/// As `start`, once no other process has the log.
+async fn start_in_turn(
+    file: &ConfigFile,
+    options: StartOptions,
+) -> Outcome<(Arc<Service>, Server)> {
+    let config = file.load()?;
+    if !config.shares_its_log() {
+        return start(&config, options).await;
+    }
+    let (data_dir, mut server) = (DataDir::lock(&config)?, Server::bind(&config).await?);
+    let waiting = Notify::new();
+    // Until then it may be about to start, and callers wait in line.
+    let refusing = async {
+        waiting.notified().await;
+        server.stand_by().await
+    };
+    let lead = tokio::select! {
+        lead = Lead::stand_by(&config, data_dir, &waiting) => lead?,
+        never = refusing => match never {},
+    };
+    // An index that was added meanwhile must not be taken for one that was removed.
+    let edited = file.load().ok().filter(|edited| config.require_compatible(edited).is_ok());
+    let config = edited.unwrap_or(config);
+    Ok((Arc::new(Service::start_with(&config, lead, options, Functions::default()).await?), server))
 }
 
 pub async fn once(config: &Config, options: StartOptions, format: Format) -> Outcome {

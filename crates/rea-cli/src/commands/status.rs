@@ -3,7 +3,9 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use rea_sync::{Config, IndexState, IndexStatus, OtherGeneration, RebuildState, RebuildStatus};
+use rea_sync::{
+    Config, IndexState, IndexStatus, OtherGeneration, RebuildState, RebuildStatus, WorkerStatus,
+};
 
 use crate::arguments::Format;
 use crate::client::Client;
@@ -14,7 +16,11 @@ use crate::progress::{self, outlook, roughly};
 pub async fn status(config: &Config, format: Format) -> Outcome {
     let mut body = Client::new(config)?.status().await?;
     body.indexes.retain(|index| !config.is_partial() || config.require_index(&index.name).is_ok());
-    print(if format.json { json_line(&body) } else { describe(&body.indexes) })?;
+    let worker = |WorkerStatus { name, jobs }: &WorkerStatus| {
+        format!("worker: {}, with {jobs} jobs\n", printable(name))
+    };
+    let workers = String::from_iter(body.workers.iter().flatten().map(worker));
+    print(if format.json { json_line(&body) } else { describe(&body.indexes) + &workers })?;
     match body.config_error {
         Some(problem) => {
             Err(Failure::Said(Exit::Usage, format!("the last edit is not in force: {problem}")))

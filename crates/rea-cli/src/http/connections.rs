@@ -13,6 +13,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 use tokio::sync::OwnedSemaphorePermit;
+use tokio::task::JoinSet;
 
 /// Longer than clients keep an idle connection, or their next request could meet its closing.
 const IDLE_FOR: Duration = Duration::from_secs(120);
@@ -21,11 +22,13 @@ const IDLE_FOR: Duration = Duration::from_secs(120);
 #[derive(Clone, Default)]
 pub(super) struct Connection(pub Arc<OnceLock<OwnedSemaphorePermit>>);
 
-pub(super) async fn serve(mut listener: TcpListener, routes: Router) -> Infallible {
+/// Dropping it closes its connections, so that none is left with routes that are no longer served.
+pub(super) async fn serve(listener: &mut TcpListener, routes: Router) -> Infallible {
     // The usual 1,024 are too few for many tenants' sockets and indexes.
     let _ = rlimit::increase_nofile_limit(u64::MAX);
+    let mut open = JoinSet::new();
     loop {
-        let (socket, _) = Listener::accept(&mut listener).await;
+        let (socket, _) = Listener::accept(listener).await;
         let _ = socket.set_nodelay(true);
         let (routes, connection) =
             (TowerToHyperService::new(routes.clone()), Connection::default());
@@ -33,7 +36,8 @@ pub(super) async fn serve(mut listener: TcpListener, routes: Router) -> Infallib
             request.extensions_mut().insert(connection.clone());
             routes.call(request)
         });
-        tokio::spawn(
+        while open.try_join_next().is_some() {}
+        open.spawn(
             http1::Builder::new()
                 .timer(TokioTimer::new())
                 .header_read_timeout(IDLE_FOR)

@@ -19,11 +19,14 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use axum::Router;
+use axum::http::StatusCode;
 use rea_sync::{Config, Service, Token};
 use tokio::net::TcpListener;
 use tokio::sync::{Mutex, watch};
 
 use crate::arguments::ConfigFile;
+use crate::edits::Followed;
 use crate::output::{Outcome, failed};
 pub use generations::{RebuildRequest, RollbackRequest, SwitchBody};
 pub use parked::{Affected, MAX_PARKED_PAGE, ParkedPage, Selection, parked_page};
@@ -47,7 +50,7 @@ pub struct Server {
 struct Api {
     service: Arc<Service>,
     tokens: watch::Sender<Tokens>,
-    followed: Option<Mutex<reload::Followed>>,
+    followed: Option<Mutex<Followed>>,
 }
 
 /// Says which port was taken, where `listen` leaves that to the system.
@@ -88,11 +91,21 @@ impl Server {
         format!("http://{}/#token={}", self.address, self.token.reveal())
     }
 
+    /// Tells callers, and so a load balancer, that the service is another process's.
+    pub async fn stand_by(&mut self) -> Infallible {
+        let error =
+            "this process stands by, or waits for Kafka; its log names the one that captures";
+        let refuse = async || refusal::Refusal(StatusCode::SERVICE_UNAVAILABLE, error.into());
+        connections::serve(&mut self.listener, Router::new().fallback(refuse)).await
+    }
+
     /// With a `file`, it also has the service follow the edits of that.
-    pub async fn serve(self, service: Arc<Service>, file: Option<ConfigFile>) -> Infallible {
-        let followed = file.map(reload::Followed::new).map(Mutex::new);
-        let api = Arc::new(Api { service, tokens: watch::Sender::new(self.tokens), followed });
-        let serving = connections::serve(self.listener, routes::router(api.clone()));
+    pub async fn serve(mut self, service: Arc<Service>, file: Option<ConfigFile>) -> Infallible {
+        // The file may have been edited since it was bound.
+        let tokens = Tokens::of(&service.config(), &self.tokens).unwrap_or(self.tokens);
+        let followed = file.map(Followed::new).map(Mutex::new);
+        let api = Arc::new(Api { service, tokens: watch::Sender::new(tokens), followed });
+        let serving = connections::serve(&mut self.listener, routes::router(api.clone()));
         tokio::join!(serving, api.keep_following_file()).0
     }
 }

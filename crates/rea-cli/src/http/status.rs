@@ -7,7 +7,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use axum::{Extension, Json};
-use rea_sync::{Error, IndexStatus};
+use rea_sync::{Error, IndexStatus, WorkerStatus};
 use serde::{Deserialize, Serialize};
 
 use super::access::{Index, Shared};
@@ -19,6 +19,9 @@ pub struct StatusBody {
     pub indexes: Vec<IndexStatus>,
     /// Why the file's last edit is not in force. Tenants are not told.
     pub config_error: Option<String>,
+    /// If the service uses any. Tenants are not told.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workers: Option<Vec<WorkerStatus>>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -42,7 +45,8 @@ pub(super) async fn status(
     Extension(caller): Extension<Caller>,
 ) -> Result<Json<StatusBody>, Refusal> {
     let config_error = api.follow_file().await.filter(|_| caller.tenant.is_none());
-    Ok(Json(StatusBody { indexes: caller.status(&api, &[]).await?, config_error }))
+    let workers = api.service.workers().filter(|_| caller.tenant.is_none());
+    Ok(Json(StatusBody { indexes: caller.status(&api, &[]).await?, config_error, workers }))
 }
 
 /// It needs no token, so it names nothing. Were one tenant's trouble to fail it, a load balancer

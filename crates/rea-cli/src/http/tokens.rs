@@ -105,12 +105,15 @@ fn token_file(config: &Config) -> PathBuf {
 
 /// The operator's.
 pub fn read_token(config: &Config) -> std::io::Result<String> {
-    Ok(std::fs::read_to_string(token_file(config))?.trim().into())
+    match &config.token {
+        Some(token) => Ok(token.reveal().into()),
+        None => Ok(std::fs::read_to_string(token_file(config))?.trim().into()),
+    }
 }
 
 /// The operator's token that is there, or a new one on the first start.
 pub fn ensure_token(config: &Config) -> Outcome<Token> {
-    ensure(&token_file(config))
+    config.token.clone().map_or_else(|| ensure(&token_file(config)), Ok)
 }
 
 fn ensure(path: &Path) -> Outcome<Token> {

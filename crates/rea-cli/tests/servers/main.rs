@@ -4,6 +4,8 @@
 
 mod compliance;
 mod engines;
+#[cfg(feature = "kafka")]
+mod kafka;
 #[path = "../cli/model.rs"]
 mod model;
 mod mysql;

@@ -6,6 +6,7 @@
 
 mod assembly;
 mod chunks;
+mod delegating;
 mod dirty;
 mod parking;
 mod relay;
@@ -30,6 +31,7 @@ use crate::sink::{Rejected, Session, SinkError, Write};
 use crate::supply::as_readers_see;
 pub(crate) use assembly::{Assembly, Layout, Part, Row};
 pub(crate) use chunks::{ChunkReader, Chunked};
+pub(crate) use delegating::Workers;
 use dirty::Dirty;
 use parking::{Failed, no_room_to_park};
 
@@ -37,7 +39,7 @@ use parking::{Failed, no_room_to_park};
 const LARGE_BATCH_IDS: usize = 4_096;
 /// OpenSearch gains nothing from larger requests, and they would be most of rea's memory.
 const SMALL_BATCH_IDS: usize = 768;
-const BATCHES_AT_ONCE: usize = 2;
+pub(crate) const BATCHES_AT_ONCE: usize = 2;
 /// For this long after a live change, more are expected.
 const LIVELY_FOR: Duration = Duration::from_secs(1);
 /// Loads and fan-outs have the priority 0.
@@ -57,6 +59,21 @@ pub(crate) trait Builder: Send + Sync {
 }
 
 impl dyn Builder + '_ {
+    /// The first few of `ids`: at least one, and `enough_bytes` if there are as many.
+    pub async fn build_up_to(&self, ids: &[String], enough_bytes: usize) -> Result<Built> {
+        let (mut all, mut bytes) = (Built::default(), 0);
+        while let rest @ [_, ..] = &ids[all.writes.len() + all.failed.len()..] {
+            let Built { writes, failed } = self.build(rest).await?;
+            bytes += writes.iter().map(Write::request_bytes).sum::<usize>();
+            all.writes.extend(writes);
+            all.failed.extend(failed);
+            if bytes >= enough_bytes {
+                break;
+            }
+        }
+        Ok(all)
+    }
+
     /// Those of `ids` that have no document; and with `or_failing`, those of which that is not known.
     pub async fn absent(&self, mut ids: &[String], or_failing: bool) -> Result<Vec<String>> {
         let mut absent = Vec::new();
@@ -96,13 +113,16 @@ struct Batch {
 pub(crate) struct Building {
     pub generation: Arc<Generation>,
     builder: Arc<dyn Builder>,
+    /// Who reads and writes in its place.
+    workers: Option<Workers>,
+    /// On the bus. Each has a subscription, and each id belongs to one.
+    lanes: Vec<String>,
     journal: Journal,
     /// Whoever relays its ids holds the one receiver.
     pub running: watch::Sender<()>,
     has_parked: Notify,
     last_live: Mutex<Option<Instant>>,
-    /// Beside live changes, other batches go to an engine one at a time. Two could take all its
-    /// write threads, and it would have the live ones queue behind them.
+    /// Beside live changes, other batches go one at a time to a sink that has few threads.
     bulk_turn: tokio::sync::Mutex<()>,
 }
 
@@ -111,14 +131,39 @@ fn id_of(event: &Event<Dirty>) -> &str {
 }
 
 impl Building {
-    pub fn new(generation: &Arc<Generation>, builder: Arc<dyn Builder>) -> Arc<Self> {
+    pub fn new(
+        generation: &Arc<Generation>,
+        builder: Arc<dyn Builder>,
+        workers: Option<Workers>,
+    ) -> Arc<Self> {
         let (running, has_parked, last_live, bulk_turn) = Default::default();
         let (generation, journal) = (generation.clone(), generation.journal.clone());
-        Arc::new(Self { generation, builder, journal, running, has_parked, last_live, bulk_turn })
+        let lanes = match &workers {
+            Some(workers) => (0..workers.route.lanes())
+                .map(|lane| format!("{}.{lane}", generation.key))
+                .collect(),
+            None => vec![generation.key.clone()],
+        };
+        let lanes = lanes.iter().map(|lane| format!("dirty.{lane}")).collect();
+        Arc::new(Self {
+            generation,
+            builder,
+            workers,
+            lanes,
+            journal,
+            running,
+            has_parked,
+            last_live,
+            bulk_turn,
+        })
     }
 
-    fn topic(&self) -> String {
-        format!("dirty.{}", self.generation.key)
+    fn topic_of(&self, id: &str) -> &str {
+        &self.lanes[self.workers.as_ref().map_or(0, |workers| workers.route.lane_of(id) as usize)]
+    }
+
+    pub fn lane_count(&self) -> usize {
+        self.lanes.len()
     }
 
     fn is_pushed(&self) -> bool {
@@ -133,8 +178,8 @@ impl Building {
             .is_some_and(|it| it.sink.kind == EngineKind::OpenSearch)
     }
 
-    fn takes_turns(&self) -> bool {
-        self.is_opensearch() && lock(&self.last_live).is_some_and(|at| at.elapsed() < LIVELY_FOR)
+    fn is_lively(&self) -> bool {
+        lock(&self.last_live).is_some_and(|at| at.elapsed() < LIVELY_FOR)
     }
 
     fn batch_ids(&self) -> usize {
@@ -144,10 +189,14 @@ impl Building {
 
     /// Enough that a full batch is ready whenever one ends.
     fn ids_in_flight(&self) -> usize {
-        (BATCHES_AT_ONCE + 1) * self.batch_ids() + IDS_PER_RECORD
+        self.lanes.len() * (BATCHES_AT_ONCE + 1) * self.batch_ids() + IDS_PER_RECORD
     }
 
-    pub fn subscribe(self: &Arc<Self>, bus: &Bus) -> Result<Subscription> {
+    pub fn subscribe(self: &Arc<Self>, bus: &Bus) -> Result<Vec<Subscription>> {
+        self.lanes.iter().map(|topic| self.subscribe_to(topic, bus)).collect()
+    }
+
+    fn subscribe_to(self: &Arc<Self>, topic: &str, bus: &Bus) -> Result<Subscription> {
         let (this, is_pushed) = (self.clone(), self.is_pushed());
         let write = move |events: Vec<Event<Dirty>>| {
             let this = this.clone();
@@ -161,8 +210,9 @@ impl Building {
         };
         // The buffer holds both relays' fill, so a load never keeps a live id out of it.
         let capacity = 2 * self.ids_in_flight();
-        let builder = bus.subscribe(&self.topic()).name(format!("build.{}", self.generation.key));
-        let builder = builder
+        let builder = bus
+            .subscribe(topic)
+            .name(topic.replacen("dirty", "build", 1))
             .buffer(capacity, Overflow::LatestPerKey)
             .merge(move |earlier: &Dirty, later| earlier.merge(later, is_pushed))
             .concurrency(BATCHES_AT_ONCE)
@@ -182,7 +232,10 @@ impl Building {
         if is_live {
             *lock(&self.last_live) = Some(Instant::now());
         }
-        let mut outcome = self.write_in_order(&mut batch, is_live).await;
+        let mut outcome = match &self.workers {
+            Some(workers) => workers.write(generation, &mut batch, is_live).await,
+            None => self.write_in_order(&mut batch, is_live).await,
+        };
         let Batch { mut ids, reached, mut unwritten, failed, mut newly_marked, .. } = batch;
         unwritten.extend(ids.drain(reached..));
         failed.iter().for_each(|failed| _ = newly_marked.remove(&failed.rejected.id));
@@ -223,7 +276,7 @@ impl Building {
             Dirty::Dumped(_) => true,
             Dirty::Given(_) => false,
         };
-        let is_filled = duty.is_copied || duty.is_dumped_into;
+        let is_filled = duty.is_filled_out_of_turn();
         let looked_up = if is_filled || events.iter().any(may_be_old) { &ids[..] } else { &[] };
         let (marked, parked) = (
             log.get_many(&topics.marked, looked_up).await?,
@@ -266,15 +319,17 @@ impl Building {
         while batch.reached < batch.ids.len() {
             let Built { writes, failed } = match std::mem::take(&mut batch.given) {
                 given if given.is_empty() => {
-                    self.build(&batch.ids[batch.reached..], session.preferred_bytes()).await?
+                    self.builder
+                        .build_up_to(&batch.ids[batch.reached..], session.preferred_bytes())
+                        .await?
                 }
                 writes => Built { writes, failed: Vec::new() },
             };
-            let turn =
-                OptionFuture::from((!is_live && self.takes_turns()).then(|| self.bulk_turn.lock()))
-                    .await;
+            let takes_turns = !is_live && session.has_few_threads() && self.is_lively();
+            let turn = OptionFuture::from(takes_turns.then(|| self.bulk_turn.lock())).await;
             // After the read: what passes before a hold is no newer than the hold.
             self.generation.until_free().await;
+            self.journal.log.require_lead().await?;
             let count = writes.len() + failed.len();
             let kept = if self.is_pushed() { writes.clone() } else { Vec::new() };
             let written = if writes.is_empty() {
@@ -325,20 +380,5 @@ impl Building {
             session.clone().write(writes).await?;
         }
         Ok(())
-    }
-
-    /// The first few of `ids`: at least one, and `enough_bytes` if there are as many.
-    async fn build(&self, ids: &[String], enough_bytes: usize) -> Result<Built> {
-        let (mut all, mut bytes) = (Built::default(), 0);
-        while let rest @ [_, ..] = &ids[all.writes.len() + all.failed.len()..] {
-            let Built { writes, failed } = self.builder.build(rest).await?;
-            bytes += writes.iter().map(Write::request_bytes).sum::<usize>();
-            all.writes.extend(writes);
-            all.failed.extend(failed);
-            if bytes >= enough_bytes {
-                break;
-            }
-        }
-        Ok(all)
     }
 }

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use rea_bus::{Bus, Tracked};
-use rea_log::{Amount, Destination, Record};
+use rea_bus::Bus;
+use rea_log::{Amount, Destination, Record, all_handled};
 use tokio::time::{Instant, timeout_at};
 
 use super::{Building, Dirty, LIVE};
@@ -142,8 +142,8 @@ impl Destination for Relay<'_> {
         if self.is_live && !is_flood { Duration::ZERO } else { BULK_LINGER }
     }
 
-    async fn publish(&self, record: Record) -> Result<Vec<Tracked>> {
-        let (generation, topic) = (&self.building.generation, self.building.topic());
+    async fn publish(&self, record: Record) -> Result<impl Future<Output = bool> + Send> {
+        let generation = &self.building.generation;
         if let Some(tick) = self.tick() {
             let micros = tick.as_micros() as u64;
             let wait = tick.saturating_sub(age(record.origin / micros * micros));
@@ -162,7 +162,8 @@ impl Destination for Relay<'_> {
             let ration = rate.map_or(usize::MAX, |rate| rate.div_ceil(RATIONS_PER_SECOND) as usize);
             let (began, count) = (Instant::now(), ration.min(events.len()));
             for (id, dirty) in events.by_ref().take(count) {
-                let event = self.bus.event(&topic, dirty).key(id).priority(priority);
+                let event =
+                    self.bus.event(self.building.topic_of(id), dirty).key(id).priority(priority);
                 tracked.push(event.publish_tracked().await?);
             }
             if let Some(rate) = rate {
@@ -170,7 +171,7 @@ impl Destination for Relay<'_> {
                 let _ = timeout_at(next, generation.until(|duty| duty.rate != Some(rate))).await;
             }
         }
-        Ok(tracked)
+        Ok(all_handled(tracked))
     }
 
     async fn settle(&self) -> Result<()> {

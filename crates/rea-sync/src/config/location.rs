@@ -1,5 +1,6 @@
 //! Where a source's database is, and how to reach it.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
@@ -28,6 +29,8 @@ pub(crate) enum Location {
     Postgres(Servers),
     /// MariaDB too.
     Mysql(Servers),
+    /// There is no database, only the messages in these.
+    Topics(BTreeSet<String>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -71,6 +74,23 @@ impl Location {
         }
     }
 
+    /// The database's own name.
+    pub fn database(&self) -> String {
+        match self {
+            Self::Sqlite(path) => path.file_stem().unwrap_or_default().to_string_lossy().into(),
+            Self::Postgres(servers) | Self::Mysql(servers) => servers.primary.database.clone(),
+            Self::Topics(_) => String::new(),
+        }
+    }
+
+    /// The same for each way to spell a path. It holds no password.
+    pub fn identity(&self) -> String {
+        match self {
+            Self::Sqlite(path) => format!("{:?}", path.canonicalize().as_ref().unwrap_or(path)),
+            other => other.to_string(),
+        }
+    }
+
     pub fn with_replica(mut self, replica: Self) -> Result<Self, &'static str> {
         match (&mut self, replica) {
             (Self::Postgres(own), Self::Postgres(other))
@@ -87,6 +107,7 @@ impl fmt::Display for Location {
         match self {
             Self::Sqlite(path) => write!(f, "{path:?}"),
             Self::Postgres(servers) | Self::Mysql(servers) => servers.primary.fmt(f),
+            Self::Topics(topics) => write!(f, "topics {topics:?}"),
         }
     }
 }

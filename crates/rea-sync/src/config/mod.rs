@@ -1,5 +1,6 @@
 //! `rea.toml`: what it may say, and where it said it.
 
+mod kafka;
 mod location;
 mod pull;
 mod read;
@@ -15,12 +16,14 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rea_log::kafka::Kafka;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, suggest};
 pub(crate) use location::{Address, Location, Servers};
 pub(crate) use pull::{Api, Pull, RuleConfig};
 pub(crate) use sinks::{Credentials, EngineKind, Placement, SinkConfig};
+pub(crate) use sources::{Format, Messages, Publishing};
 pub use starter::starter;
 pub(crate) use tenants::{Budget, DEFAULT_LOG_LINES, MAX_CONNECTIONS, Share};
 pub use tenants::{TenantConfig, Token};
@@ -40,12 +43,16 @@ pub struct Config {
     pub behind_tls_proxy: bool,
     /// Where the log, the embedded indexes and the token are kept.
     pub data_dir: PathBuf,
+    /// Opens everything. Without one, it is drawn and kept in the `data_dir`.
+    pub token: Option<Token>,
     /// Opens every index, for reading only.
     pub read_token: Option<Token>,
     /// The teams that have indexes of their own.
     pub tenants: Vec<TenantConfig>,
     /// The file itself, and the mapping files that it names.
     pub files: Vec<PathBuf>,
+    /// Where the log is kept, unless that is the `data_dir` alone.
+    pub(crate) kafka: Option<Kafka>,
     pub(crate) sources: Vec<SourceConfig>,
     pub(crate) indexes: Vec<IndexConfig>,
     /// The names of the indexes that `only` has taken out.
@@ -56,6 +63,9 @@ pub struct Config {
 pub(crate) struct SourceConfig {
     pub name: String,
     pub location: Location,
+    /// What tells of its changes, if not its own log.
+    pub messages: Option<Messages>,
+    pub publishing: Option<Publishing>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -96,6 +106,13 @@ impl Definition {
 impl IndexConfig {
     pub fn source(&self) -> &str {
         self.definition.source(self)
+    }
+
+    /// Whether its owner can say which documents there are.
+    fn can_list(&self) -> bool {
+        self.pull
+            .as_ref()
+            .is_some_and(|pull| pull.api.as_ref().is_none_or(|api| api.ids_url.is_some()))
     }
 }
 
@@ -243,6 +260,26 @@ impl Config {
             let fix = suggest(name, self.index_names());
             Error::Invalid(format!("there is no index `{name}`; {fix}"))
         })
+    }
+
+    /// Fails if going on under an `edited` file would take a restart.
+    pub fn require_compatible(&self, edited: &Self) -> Result<(), Error> {
+        let fixed = |it: &Self| {
+            (it.name.clone(), it.listen, it.behind_tls_proxy, it.data_dir.clone(), it.kafka.clone())
+        };
+        if fixed(self) == fixed(edited) {
+            return Ok(());
+        }
+        Err(Error::Invalid(
+            "`name`, `listen`, `behind_tls_proxy`, `data_dir` and [log] are read only at the start; undo \
+             that edit, or restart rea"
+                .into(),
+        ))
+    }
+
+    /// Whether the log is kept in Kafka, where another process may be using it.
+    pub fn shares_its_log(&self) -> bool {
+        self.kafka.is_some()
     }
 
     /// The sources that some index is built from.

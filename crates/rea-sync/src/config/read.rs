@@ -9,7 +9,7 @@ use toml::de::DeTable;
 use super::pull::pull;
 use super::section::{File, Section};
 use super::sinks::{SinkConfig, placement, sinks};
-use super::sources::sources;
+use super::sources::{note_mirrored, sources};
 use super::tenants::{TenantConfig, tenants, token};
 use super::upkeep::{self, upkeep};
 use super::{
@@ -39,7 +39,9 @@ pub(super) fn config(text: &str, path: &Path) -> Result<Config> {
         "listen",
         "behind_tls_proxy",
         "data_dir",
+        "token",
         "read_token",
+        "log",
         "source",
         "sink",
         "tenant",
@@ -48,9 +50,10 @@ pub(super) fn config(text: &str, path: &Path) -> Result<Config> {
     let folder = path.parent().unwrap_or(Path::new(""));
     let setting = |key| top.text(key)?.map(expand).transpose();
 
-    let sources = sources(&top, folder)?;
+    let mut sources = sources(&top, folder)?;
     let sinks = sinks(&top, folder)?;
     let (mut tokens, mut files) = (Vec::new(), vec![path.to_owned()]);
+    let operators_token = token(&top, "token", &mut tokens)?;
     let (read_token, tenants) =
         (token(&top, "read_token", &mut tokens)?, tenants(&top, &mut tokens)?);
     let known = Known { sources: &sources, sinks: &sinks, tenants: &tenants, folder };
@@ -69,13 +72,16 @@ pub(super) fn config(text: &str, path: &Path) -> Result<Config> {
             .name
             .error("no index is defined; add [index.NAME] with a line such as table = \"album\""));
     }
+    note_mirrored(&mut sources, &mut indexes)?;
     let behind_tls_proxy = top.flag("behind_tls_proxy")?;
     Ok(Config {
         name: setting("name")?.as_ref().map_or(Ok(DEFAULT_NAME.into()), plain_name)?,
         listen: listen(setting("listen")?, behind_tls_proxy)?,
         behind_tls_proxy,
         data_dir: folder.join(setting("data_dir")?.map_or("rea-data".into(), |dir| dir.text)),
+        token: operators_token,
         read_token,
+        kafka: super::kafka::log(&top, folder, &indexes)?,
         tenants,
         files,
         sources,

@@ -55,14 +55,12 @@ pub async fn starter(url: &str, table: &str, folder: &Path) -> Result<String> {
     let is_here = folder.as_os_str().is_empty() || folder == Path::new(".");
     let (name, url) = match &location {
         Location::Sqlite(path) => {
-            let name = plain(&path.file_stem().unwrap_or_default().to_string_lossy(), "db");
+            let name = plain(&location.database(), "db");
             let path = if is_here { Ok(path.clone()) } else { std::path::absolute(path) };
             let path = path.map_err(|error| Error::Invalid(error.to_string()))?;
             (name, format!("sqlite:{}", path.display()))
         }
-        Location::Postgres(servers) | Location::Mysql(servers) => {
-            (plain(&servers.primary.database, "db"), url.into())
-        }
+        server => (plain(&server.database(), "db"), url.into()),
     };
     let hint = match location {
         Location::Sqlite(_) => "",
@@ -70,8 +68,11 @@ pub async fn starter(url: &str, table: &str, folder: &Path) -> Result<String> {
             "# To keep the password out of this file, write ${NAME} for an environment variable.\n"
         }
     };
-    let source =
-        source::connect(&SourceConfig { name: name.clone(), location }, DEFAULT_NAME).await?;
+    let source = source::connect(
+        &SourceConfig { name: name.clone(), location, messages: None, publishing: None },
+        DEFAULT_NAME,
+    )
+    .await?;
     let catalog = source.catalog();
     let root = catalog.keyed_table(table).map_err(Error::Invalid)?;
 

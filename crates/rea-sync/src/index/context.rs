@@ -9,6 +9,7 @@ use tokio::sync::{Semaphore, watch};
 
 use crate::config::{Config, IndexConfig, Location, SourceConfig};
 use crate::error::Result;
+use crate::fleet::{Dispatcher, Route, is_read_from_a_database};
 use crate::journal::Journal;
 use crate::lock;
 use crate::sink::{IndexReader, Shelf, shelf};
@@ -27,6 +28,8 @@ pub(crate) struct Context {
     /// By name.
     pub sources: Mutex<BTreeMap<String, Arc<Upstream>>>,
     pub index_count: AtomicU32,
+    /// If workers read and write what they can.
+    pub dispatcher: Option<Dispatcher>,
     functions: Functions,
     /// By name.
     tenants: Mutex<BTreeMap<String, Arc<Tenant>>>,
@@ -53,15 +56,21 @@ pub(crate) struct Equipment {
     pub reader: Arc<dyn IndexReader>,
     pub tenant: Arc<Tenant>,
     pub puller: Option<Arc<Puller>>,
+    /// To its workers, if it has any.
+    pub route: Option<Arc<Route>>,
     /// A permit for each byte of the requests that bring it records.
     pub request_bytes: Arc<Semaphore>,
     pub unsized_request: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Context {
-    pub fn new(journal: Journal, functions: Functions) -> Arc<Self> {
+    pub fn new(
+        journal: Journal,
+        functions: Functions,
+        dispatcher: Option<Dispatcher>,
+    ) -> Arc<Self> {
         let (sources, index_count, tenants) = Default::default();
-        Arc::new(Self { journal, sources, index_count, functions, tenants })
+        Arc::new(Self { journal, sources, index_count, dispatcher, functions, tenants })
     }
 
     pub fn source(&self, name: &str) -> Option<Arc<Upstream>> {
@@ -85,7 +94,12 @@ impl Context {
                 tenant
             },
         );
-        Equipment::new(config, index, tenant, &self.functions).map(Arc::new)
+        let equipment = Equipment::new(config, index, tenant, &self.functions)?;
+        let can_be_shared =
+            equipment.shelf.deputy().is_some() && is_read_from_a_database(config, index);
+        let route =
+            self.dispatcher.as_ref().filter(|_| can_be_shared).map(|it| it.route(&index.name));
+        Ok(Arc::new(Equipment { route, ..equipment }))
     }
 }
 
@@ -103,6 +117,7 @@ impl Equipment {
             shelf,
             tenant,
             puller: Puller::new(index, functions)?.map(Arc::new),
+            route: None,
             request_bytes: Arc::new(Semaphore::new(index.share.max_request_bytes() / 4 * 5)),
             unsized_request: Arc::default(),
         })
@@ -111,7 +126,9 @@ impl Equipment {
 
 impl Upstream {
     pub fn has_a_slot(&self) -> bool {
-        self.config.as_ref().is_some_and(|config| matches!(config.location, Location::Postgres(_)))
+        self.config.as_ref().is_some_and(|config| {
+            matches!(config.location, Location::Postgres(_)) && config.messages.is_none()
+        })
     }
 
     pub fn new(config: Option<SourceConfig>) -> Arc<Self> {

@@ -67,6 +67,8 @@ pub(crate) struct Generation {
     pub untouched: Mutex<HashSet<String>>,
     /// Whoever may write to its topics or its sink holds a receiver. It is handed on too.
     pub workers: watch::Sender<()>,
+    /// Each job that a worker has holds a receiver.
+    pub delegated: watch::Sender<()>,
     /// Whoever cannot wait for the sink to rest between commits holds a receiver.
     hurried: watch::Sender<()>,
     hurry_begun: tokio::sync::Notify,
@@ -89,6 +91,13 @@ pub(crate) struct Duty {
     /// For loads and fan-outs, in documents a second.
     pub rate: Option<u32>,
     pub hold: Hold,
+}
+
+impl Duty {
+    /// Whether it is being filled with documents that were read outside their ids' turns.
+    pub fn is_filled_out_of_turn(&self) -> bool {
+        self.is_copied || self.is_dumped_into
+    }
 }
 
 /// Where its documents come from.
@@ -160,7 +169,7 @@ impl Generation {
         let (sink, reader) = equipment.shelf.clone().generation(*number);
         let (duty, health, probes, retries, setbacks, bulk_done, is_outdated) = Default::default();
         let (comparison, untouched, hurried, hurry_begun, is_open) = Default::default();
-        let (has_reconcile_pending, active, busy, gaps) = Default::default();
+        let (has_reconcile_pending, active, busy, gaps, delegated) = Default::default();
         let (turn, workers) =
             earlier.map(|it| (it.turn.clone(), it.workers.clone())).unwrap_or_default();
         let generation = Self {
@@ -189,6 +198,7 @@ impl Generation {
             comparison,
             untouched,
             workers,
+            delegated,
             hurried,
             hurry_begun,
             is_open,
@@ -346,6 +356,17 @@ impl Generation {
                 Hold::Held => changed.await,
                 Hold::Until(end) if end <= Instant::now() => return,
                 Hold::Until(end) => drop(tokio::time::timeout_at(end, changed).await),
+            }
+        }
+    }
+
+    /// A worker reads later than this, so a hold is whole only once each result has been dropped.
+    pub async fn until_free_to_delegate(&self) -> watch::Receiver<()> {
+        loop {
+            self.until_free().await;
+            let delegated = self.delegated.subscribe();
+            if self.duty.borrow().hold != Hold::Held {
+                return delegated;
             }
         }
     }

@@ -81,7 +81,7 @@ fn require_room_for_marks(
     live: &[(&str, Option<&str>)],
 ) -> Result<(), PushError> {
     let (Generation { journal, topics, .. }, duty) = (generation, *generation.duty.borrow());
-    if live.is_empty() || !duty.is_copied && !duty.is_dumped_into {
+    if live.is_empty() || !duty.is_filled_out_of_turn() {
         return Ok(());
     }
     let needed = live.iter().map(|(id, _)| key_bytes(id, &[])).sum::<u64>();

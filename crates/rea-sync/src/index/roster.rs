@@ -100,7 +100,7 @@ impl Facts<'_> {
 
     fn fingerprint(&self) -> String {
         let mapping = self.config.placement.as_ref().map(|placement| &placement.mapping);
-        short_digest(&serde_json::json!([self.config.definition, mapping]).to_string())
+        short_digest(serde_json::json!([self.config.definition, mapping]).to_string())
     }
 
     fn refusal(&self, problem: &str) -> Error {

@@ -199,6 +199,7 @@ impl Index {
             let holding = Holding(self);
             lineup.serving.duty.send_modify(|duty| duty.hold = Hold::Held);
             let overtaken = async {
+                lineup.serving.delegated.closed().await;
                 next.source.barriers.wait().await;
                 next.drained().await
             };

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::error::suggest;
 
@@ -13,6 +13,8 @@ pub(crate) struct Catalog {
     pub others: Vec<(String, String)>,
     /// Its tables go by their bare names, and all others by `schema.table`.
     pub default_schema: Option<String>,
+    /// Whether nobody has declared the columns' types, so that an engine must go by the values.
+    pub is_untyped: bool,
 }
 
 #[derive(Debug)]
@@ -33,7 +35,7 @@ pub(crate) struct Column {
 }
 
 /// What a column's declared type says about its values' JSON form.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum ColumnKind {
     /// It says nothing.
     Plain,

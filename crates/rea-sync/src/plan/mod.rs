@@ -15,7 +15,7 @@ use crate::config::{ConfigError, NodeConfig, RelationConfig, Text};
 use crate::value::Value;
 pub(crate) use catalog::{Catalog, Column, ColumnKind, ForeignKey, Table};
 pub(crate) use outline::{Outline, Tap};
-pub(crate) use touch::Unlogged;
+pub(crate) use touch::{Cascades, Effect, Unlogged};
 pub(crate) use watch::{KeysQuery, Rule, Watch};
 
 /// Reserved in documents, for rea's own bookkeeping.
@@ -34,6 +34,8 @@ pub(crate) struct Plan {
     pub used: BTreeMap<String, BTreeSet<String>>,
     #[serde(skip)]
     has_integer_key: bool,
+    #[serde(skip)]
+    is_untyped: bool,
 }
 
 /// One table's part in a document.
@@ -91,7 +93,14 @@ impl Plan {
         let columns = catalog.table(&root.table).into_iter().flat_map(|table| &table.columns);
         let mut key_columns = columns.filter(|column| key.contains(&column.name));
         let has_integer_key = key_columns.all(|c| c.kind == ColumnKind::Integer && !c.is_array);
-        let mut plan = Self { key, root, joins, used: BTreeMap::new(), has_integer_key };
+        let mut plan = Self {
+            key,
+            root,
+            joins,
+            used: BTreeMap::new(),
+            has_integer_key,
+            is_untyped: catalog.is_untyped,
+        };
         for name in plan.watched().into_keys() {
             let columns = catalog.table(&name).into_iter().flat_map(|table| &table.columns);
             let used = columns.map(|column| column.name.clone()).filter(|c| plan.uses(&name, c));

@@ -55,11 +55,11 @@ impl Outline {
         all
     }
 
-    /// None are known of documents that are supplied.
+    /// None are known of documents that are supplied, or made of messages.
     pub fn fields(&self) -> Vec<Field> {
         match self {
-            Self::Tables(plan) => Field::all_of(&plan.root),
-            Self::Watch(_) => Vec::new(),
+            Self::Tables(plan) if !plan.is_untyped => Field::all_of(&plan.root),
+            _ => Vec::new(),
         }
     }
 

@@ -18,6 +18,17 @@ pub(crate) enum Unlogged {
     Unknown,
 }
 
+/// A watched table, and how it has changed.
+pub(crate) type Effect = (String, Unlogged);
+
+/// What follows from a change to one table's rows, however many keys away.
+#[derive(Debug, Default)]
+pub(crate) struct Cascades {
+    pub of_delete: Vec<Effect>,
+    /// Each follows from a change to any of its columns.
+    pub of_update: Vec<(Vec<String>, Vec<Effect>)>,
+}
+
 /// What brings an index in line again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Repair {

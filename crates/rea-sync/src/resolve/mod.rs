@@ -28,6 +28,7 @@ pub(crate) use task::{Task, append_tasks, append_unpark};
 /// are merged; and the log holds little of a large job. Bulk ids stay until the sink's next commit.
 const ENOUGH_LIVE_IDS: u64 = 32_768;
 const ENOUGH_BULK_IDS: u64 = 262_144;
+const BUILD_LANES_PER_FILL: u64 = 4;
 const FEW_BULK_IDS: u64 = 1_024;
 /// Between two rounds of loads and sweeps. Deletions that were held back are then counted again.
 const LONGEST_REST: Duration = Duration::from_secs(30);
@@ -96,6 +97,8 @@ pub(crate) struct Resolution {
     pub journal: Journal,
     /// Whether much of the index may be deleted with no logged deletes behind it.
     pub force: bool,
+    /// Of the next stage. Many go through ids faster, and need more of them ready.
+    pub lanes: u64,
     /// `run` holds its one receiver.
     pub running: watch::Sender<()>,
 }
@@ -157,6 +160,7 @@ impl Resolution {
     async fn run_lane(&self, lane: Lane, bus: &Bus) -> Result<Infallible> {
         let ((queue, ids), log, topic) = (self.topics(lane), &self.journal.log, self.topic());
         let enough = if lane == Lane::Links { ENOUGH_LIVE_IDS } else { ENOUGH_BULK_IDS };
+        let enough = enough * self.lanes.div_ceil(BUILD_LANES_PER_FILL);
         let mut may_be_behind = lane == Lane::Loads;
         let mut round_began = None;
         loop {

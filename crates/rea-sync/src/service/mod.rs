@@ -1,6 +1,7 @@
 //! The running service: one pipeline for each source, all on one bus and one log.
 
 mod crew;
+mod lead;
 pub(crate) mod owners;
 mod parked;
 mod pipeline;
@@ -17,19 +18,21 @@ use tokio::sync::{Mutex, watch};
 use crate::config::Config;
 use crate::data_dir::DataDir;
 use crate::error::{Error, Result};
+use crate::fleet::{Dispatcher, WorkerStatus, no_kafka};
 use crate::index::{
     Content, Context, Generation, Index, PushError, RebuildEnd, RebuildOptions, Room, Verification,
     VerifyOptions,
 };
-use crate::journal::Journal;
 use crate::sink::IndexReader;
 use crate::supply::{Functions, Record};
 use crew::{Crew, Current};
+pub use lead::Lead;
 pub use parked::{Parked, ParkedDocuments};
 pub use status::{IndexState, IndexStatus, OtherGeneration, RebuildState, RebuildStatus};
 
 /// A start that takes longer, as when a new slot waits for an open transaction, goes on unseen.
 const FIRST_ATTEMPT: Duration = Duration::from_secs(10);
+const LOOK_AT_LOG: Duration = Duration::from_millis(250);
 
 /// How to start a [`Service`].
 #[derive(Debug, Clone, Copy, Default)]
@@ -38,6 +41,9 @@ pub struct StartOptions {
     /// with an engine's index that was filled from a database at another address, switch to
     /// the rebuild for an edit whatever its checks say, and take back every alert.
     pub force: bool,
+    /// Leaves the reading and writing of documents to [`Worker`](crate::Worker)s, for the indexes that
+    /// they can share. It needs a log in Kafka.
+    pub uses_workers: bool,
 }
 
 /// Loads what is missing from each index, then follows changes. It needs a tokio runtime.
@@ -46,28 +52,35 @@ pub struct StartOptions {
 pub struct Service {
     current: watch::Receiver<Arc<Current>>,
     crew: Mutex<Crew>,
-    _data_dir: DataDir,
+    context: Arc<Context>,
+    lead: Lead,
 }
 
 impl Service {
     /// Starts it. An index that cannot run waits alone; only if none can is that an error.
     pub async fn start(config: &Config, data_dir: DataDir, options: StartOptions) -> Result<Self> {
-        Self::start_with(config, data_dir, options, Functions::default()).await
+        Self::start_with(config, Lead::take(config, data_dir).await?, options, Functions::default())
+            .await
     }
 
-    /// As [`start`](Self::start), for an application that builds some indexes' documents itself.
+    /// As [`start`](Self::start), for a process that has stood by, or that builds some indexes' documents itself.
     pub async fn start_with(
         config: &Config,
-        data_dir: DataDir,
+        lead: Lead,
         options: StartOptions,
         functions: Functions,
     ) -> Result<Self> {
-        let mut crew =
-            Crew::new(Context::new(Journal::open(&data_dir.log()).await?, functions), config);
+        let dispatcher = || Dispatcher::start(config, config.kafka.as_ref().ok_or_else(no_kafka)?);
+        let context = Context::new(
+            lead.journal.clone(),
+            functions,
+            options.uses_workers.then(dispatcher).transpose()?,
+        );
+        let mut crew = Crew::new(context.clone(), config);
         let first_attempts = crew.apply(config, options).await?;
         // A pipeline that ends without a word has recorded no problem, and shows as stuck in `status`.
         let _ = tokio::time::timeout(FIRST_ATTEMPT, try_join_all(first_attempts)).await;
-        let service = Self { current: crew.current(), crew: Mutex::new(crew), _data_dir: data_dir };
+        let service = Self { current: crew.current(), crew: Mutex::new(crew), context, lead };
         let indexes = service.named(&[])?;
 
         // An edit's problem comes before that of the definition which it replaces.
@@ -99,22 +112,19 @@ impl Service {
     /// After [`Error::Invalid`] nothing has changed; after any other error, call it again.
     pub async fn reconfigure(&self, config: &Config) -> Result<()> {
         let mut crew = self.crew.lock().await;
-        self.require_compatible(config)?;
+        self.config().require_compatible(config)?;
         crew.apply(config, StartOptions::default()).await.map(drop)
     }
 
-    /// Fails if going on under this configuration would take a restart.
-    pub fn require_compatible(&self, config: &Config) -> Result<()> {
-        let fixed =
-            |it: &Config| (it.name.clone(), it.listen, it.behind_tls_proxy, it.data_dir.clone());
-        if fixed(config) == fixed(&self.config()) {
-            return Ok(());
-        }
-        Err(Error::Invalid(
-            "`name`, `listen`, `behind_tls_proxy` and `data_dir` are read only at the start; undo \
-             that edit, or restart rea"
-                .into(),
-        ))
+    /// Returns when another process has taken over a log in Kafka, or that cannot be followed, with the
+    /// cause. Nothing more is stored from then on, so [`stop`](Self::stop) it.
+    pub async fn lost(&self) -> Error {
+        self.lead.journal.log.lost().await.into()
+    }
+
+    /// The workers that it hears from, if it uses any.
+    pub fn workers(&self) -> Option<Vec<WorkerStatus>> {
+        self.context.dispatcher.as_ref().map(Dispatcher::workers)
     }
 
     /// Stores records for an index that has `push` or `pull`, all or none, and returns once they are
@@ -254,12 +264,28 @@ impl Service {
     /// An index's parked documents.
     pub fn parked(&self, index: &str) -> Result<ParkedDocuments> {
         let index = self.index(index)?;
-        Ok(ParkedDocuments::new(index.journal(), index.name(), Some(&index.lineup().roster)))
+        Ok(ParkedDocuments::new(
+            index.journal(),
+            &index.equipment().config,
+            Some(&index.lineup().roster),
+        ))
     }
 
     /// Lets the writes that are under way finish, and stops. The rest is in the log.
     pub async fn stop(&self) {
-        self.crew.lock().await.stop().await;
+        let (log, mut crew) = (&self.lead.journal.log, self.crew.lock().await);
+        let mut stopped = std::pin::pin!(crew.stop());
+        // While Kafka is away, commits wait until the log is given up.
+        let has_stopped = loop {
+            let has_stopped = tokio::time::timeout(LOOK_AT_LOG, &mut stopped).await.is_ok();
+            if has_stopped || log.trouble().is_some() {
+                break has_stopped;
+            }
+        };
+        self.lead.release().await;
+        if !has_stopped {
+            stopped.await;
+        }
     }
 
     fn index(&self, name: &str) -> Result<Arc<Index>> {

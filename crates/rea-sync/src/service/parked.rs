@@ -5,11 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use rea_log::Commit;
 use serde::{Deserialize, Serialize};
 
-use crate::config::Config;
-use crate::data_dir::DataDir;
+use crate::config::IndexConfig;
 use crate::error::{Error, Result};
 use crate::index::Roster;
-use crate::journal::{Journal, ROSTERS, Topics, append_ids, generation_key};
+use crate::journal::{Journal, Topics, append_ids, generation_key, unread_messages};
 use crate::resolve::append_unpark;
 
 /// Behind a longer backlog all are replayed, which takes no room.
@@ -29,6 +28,8 @@ pub struct Parked {
 pub struct ParkedDocuments {
     journal: Journal,
     index: String,
+    /// The space of the messages that its source could not read. They are listed as documents are.
+    unread: String,
     /// Every generation, the serving one first. Replays and drops go to all.
     generations: Vec<(u32, Topics)>,
     /// How many of those are listed.
@@ -36,18 +37,13 @@ pub struct ParkedDocuments {
 }
 
 impl ParkedDocuments {
-    /// For when no service runs; otherwise see [`Service::parked`](super::Service::parked).
-    pub async fn open(config: &Config, data_dir: &DataDir, index: &str) -> Result<Self> {
-        config.require_index(index)?;
-        let journal = Journal::open(&data_dir.log()).await?;
-        Ok(Self::new(&journal, index, journal.get(ROSTERS, index).await?.as_ref()))
-    }
-
-    pub(super) fn new(journal: &Journal, index: &str, roster: Option<&Roster>) -> Self {
+    pub(super) fn new(journal: &Journal, config: &IndexConfig, roster: Option<&Roster>) -> Self {
+        let index = &config.name;
         let numbers = roster.into_iter().flat_map(Roster::members).map(|member| member.number);
         Self {
             journal: journal.clone(),
             index: index.into(),
+            unread: unread_messages(config.source()),
             generations: numbers.map(|n| (n, Topics::of(&generation_key(index, n)))).collect(),
             shown: 1 + usize::from(roster.and_then(Roster::rebuild).is_some()),
         }
@@ -57,16 +53,27 @@ impl ParkedDocuments {
         Self { shown: 1, ..self }
     }
 
-    fn shown(&self) -> impl Iterator<Item = &(u32, Topics)> {
-        self.generations.iter().take(self.shown)
+    pub(super) fn unread_messages(&self) -> u64 {
+        self.journal.log.total(&[&self.unread]).items
+    }
+
+    /// The spaces that are listed, each with what is said before its reasons.
+    fn shown(&self) -> Vec<(&str, String)> {
+        let generations =
+            self.generations.iter().take(self.shown).enumerate().map(|(nth, (number, topics))| {
+                (
+                    &*topics.parked,
+                    if nth == 0 { String::new() } else { format!("in generation {number}: ") },
+                )
+            });
+        generations.chain([(&*self.unread, String::new())]).collect()
     }
 
     /// Up to `limit` of them whose ids follow `after`, in byte order.
     pub async fn list(&self, after: Option<&str>, limit: u32) -> Result<Vec<Parked>> {
         let mut found = BTreeMap::new();
-        for (nth, (number, topics)) in self.shown().enumerate() {
-            let whose = if nth == 0 { String::new() } else { format!("in generation {number}: ") };
-            for (id, reason) in self.journal.log.list(&topics.parked, after, limit).await? {
+        for (space, whose) in self.shown() {
+            for (id, reason) in self.journal.log.list(space, after, limit).await? {
                 found
                     .entry(id)
                     .or_insert_with(|| format!("{whose}{}", String::from_utf8_lossy(&reason)));
@@ -81,7 +88,23 @@ impl ParkedDocuments {
 
     /// Has them read and written again, which a wait then covers. Returns how many they are.
     pub async fn replay(&self, ids: Option<&[String]>) -> Result<u64> {
-        let count = self.count(ids).await?;
+        if self
+            .journal
+            .log
+            .get_many(&self.unread, ids.unwrap_or_default())
+            .await?
+            .iter()
+            .any(Option::is_some)
+        {
+            return Err(Error::Invalid(
+                "a message cannot be replayed, as later ones have been applied; drop it".into(),
+            ));
+        }
+        let count = self.count(ids).await?.saturating_sub(if ids.is_none() {
+            self.unread_messages()
+        } else {
+            0
+        });
         let (mut commit, origin) = (Commit::default(), self.journal.new_origin());
         for (_, topics) in &self.generations {
             let has_room = self.journal.log.total(&[&topics.live_ids]).bytes < MAX_REPLAYED_BYTES;
@@ -102,8 +125,8 @@ impl ParkedDocuments {
     /// Forgets them; the index keeps what it holds under their ids. Returns how many they were.
     pub async fn forget(&self, ids: Option<&[String]>) -> Result<u64> {
         let (count, mut commit) = (self.count(ids).await?, Commit::default());
-        for space in self.generations.iter().flat_map(|(_, topics)| [&topics.parked, &topics.held])
-        {
+        let spaces = self.generations.iter().flat_map(|(_, topics)| [&topics.parked, &topics.held]);
+        for space in spaces.chain([&self.unread]) {
             match ids {
                 Some(ids) => ids.iter().for_each(|id| commit.remove(space, id)),
                 None => commit.clear(space),
@@ -127,8 +150,8 @@ impl ParkedDocuments {
         };
         for id in &ids {
             let mut is_parked = false;
-            for (_, topics) in self.shown() {
-                is_parked |= self.journal.log.get(&topics.parked, id).await?.is_some();
+            for (space, _) in self.shown() {
+                is_parked |= self.journal.log.get(space, id).await?.is_some();
             }
             if !is_parked {
                 return Err(Error::Invalid(format!(

@@ -13,6 +13,7 @@ use tokio::task::JoinSet;
 use super::StartOptions;
 use super::crew::Current;
 use super::stages::{Member, Prepared, Stages};
+use crate::changes;
 use crate::error::{Error, Result};
 use crate::index::{Generation, Index, Stage, Upstream, followed};
 use crate::journal::{Journal, POSITIONS, encode};
@@ -120,7 +121,9 @@ impl Pipeline {
 
     async fn connect(&self) -> Result<Arc<dyn Source>> {
         match &self.upstream.config {
-            Some(config) => source::connect(config, &self.deployment).await,
+            Some(config) => {
+                source::connect_with(config, &self.deployment, Some(&self.journal)).await
+            }
             None => Ok(source::nowhere()),
         }
     }
@@ -165,7 +168,7 @@ impl Pipeline {
         };
         let mut prepared = Vec::new();
         for member in members {
-            prepared.push(member.prepare(&*source).await);
+            prepared.push(member.prepare(&source).await);
         }
         let mut problems: Vec<_> =
             prepared.iter().map(|prepared| prepared.as_ref().err().cloned()).collect();
@@ -193,7 +196,12 @@ impl Pipeline {
         // Commits that the last run left on their way must land before anything is read.
         journal.log.commit(Commit::default()).await?;
         let watched = Outline::watched(prepared.iter().flatten().map(|prepared| &prepared.outline));
-        let following = source.follow(&watched, journal.get(POSITIONS, name).await?).await?;
+        let publishing = self.upstream.config.as_ref().filter(|config| config.publishing.is_some());
+        let saved = journal.get(POSITIONS, name).await?;
+        let mut following = source.follow(&watched, saved, publishing.is_some()).await?;
+        if let Some(config) = publishing {
+            following = changes::published(following, config, source.clone(), journal)?;
+        }
 
         let (mut commit, mut stages) = (Commit::default(), Vec::new());
         commit.put(POSITIONS, name, encode(&following.position));
@@ -231,7 +239,7 @@ impl Pipeline {
                 continue;
             };
             for member in behind {
-                if member.prepare(&*source).await.is_ok() {
+                if member.prepare(&source).await.is_ok() {
                     return;
                 }
             }
@@ -242,7 +250,7 @@ impl Pipeline {
     async fn admit(
         &self,
         member: &Member,
-        source: &dyn Source,
+        source: &Arc<dyn Source>,
         watched: &Watched,
         selector: &Selector,
     ) -> Result<Admission> {
@@ -250,7 +258,7 @@ impl Pipeline {
         let prepared = match member.prepare(source).await {
             Ok(prepared) => Ok(prepared),
             // The schema may be newer than this pipeline has read.
-            Err(_) => match async { member.prepare(&*self.connect().await?).await }.await {
+            Err(_) => match async { member.prepare(&self.connect().await?).await }.await {
                 Err(problem) if problem.needs_a_person() => Err(problem),
                 _ => return Ok(Admission::AfterANewStart),
             },
@@ -310,7 +318,7 @@ impl Pipeline {
                 for member in members {
                     let generation = Arc::downgrade(&member.generation);
                     if known.iter().all(|known| !known.ptr_eq(&generation)) {
-                        match self.admit(&member, &*source, &watched, &selector).await? {
+                        match self.admit(&member, &source, &watched, &selector).await? {
                             Admission::Runs(stages) => spawn(*stages, &mut tasks),
                             Admission::WaitsAlone => {}
                             Admission::AfterANewStart => return Ok(()),

@@ -9,13 +9,16 @@ use tokio::sync::{OwnedMutexGuard, watch};
 
 use super::writing::Writing;
 use crate::access;
-use crate::build::{Building, Chunked};
+use crate::build::{Building, Chunked, Workers};
+use crate::config::Location;
 use crate::error::Result;
+use crate::fleet::database_digest;
 use crate::index::{Generation, Index, Origin, followed};
 use crate::plan::Outline;
 use crate::reconcile::{Comparison, Condition};
 use crate::resolve::Resolution;
 use crate::select::Selected;
+use crate::sink::engine::short_digest;
 use crate::source::{IndexAccess, Source, Watcher};
 use crate::supply::Recall;
 
@@ -33,6 +36,7 @@ pub(super) struct Prepared {
     pub outline: Outline,
     access: IndexAccess,
     watcher: Option<Arc<dyn Watcher>>,
+    workers: Option<Workers>,
     cleanup: Option<Condition>,
     turn: OwnedMutexGuard<()>,
 }
@@ -47,11 +51,12 @@ pub(super) struct Stages {
 
 impl Member {
     /// It waits for the stages of any generation that this one replaces.
-    pub async fn prepare(&self, source: &dyn Source) -> Result<Prepared> {
+    pub async fn prepare(&self, source: &Arc<dyn Source>) -> Result<Prepared> {
         let Generation { config, definition, equipment, turn, .. } = &*self.generation;
-        let outline = Outline::new(definition, config, source)?;
+        let outline = Outline::new(definition, config, &**source)?;
         let (mut access, watcher) =
-            access::open(&outline, source, equipment, &self.generation.source.connections).await?;
+            access::open(&outline, &**source, equipment, &self.generation.source.connections)
+                .await?;
         if self.generation.origin() == Origin::Pushed {
             access.builder = Arc::new(Chunked::new(Recall(self.generation.clone()), true));
         }
@@ -62,8 +67,22 @@ impl Member {
         } else {
             None
         };
+        // One from before an edit may have had another kind of source.
+        let database = self
+            .generation
+            .source
+            .config
+            .as_ref()
+            .filter(|it| !matches!(it.location, Location::Topics(_)));
+        let database = database.filter(|_| self.generation.origin() == Origin::Tables);
+        let workers = equipment.route.clone().zip(database).map(|(route, database)| Workers {
+            route,
+            source: source.clone(),
+            database: database_digest(database),
+            footing: short_digest(&access.footing),
+        });
         let turn = turn.clone().lock_owned().await;
-        Ok(Prepared { member: self.clone(), outline, access, watcher, cleanup, turn })
+        Ok(Prepared { member: self.clone(), outline, access, watcher, workers, cleanup, turn })
     }
 }
 
@@ -75,7 +94,7 @@ impl Prepared {
         force: bool,
         commit: &mut Commit,
     ) -> Result<Stages> {
-        let Self { member, outline, access, watcher, cleanup, turn } = self;
+        let Self { member, outline, access, watcher, workers, cleanup, turn } = self;
         let IndexAccess { resolver, builder, advice, footing } = access;
         let Member { index, generation, .. } = &member;
         followed::resume(generation, &outline, footing, is_continuous, commit).await?;
@@ -86,7 +105,8 @@ impl Prepared {
             reader: generation.reader.clone(),
             is_filtered: matches!(&outline, Outline::Tables(plan) if plan.root.filter.is_some()),
         });
-        let building = Building::new(generation, builder);
+        let building = Building::new(generation, builder, workers);
+        let lanes = building.lane_count() as u64;
         let writing = Writing { index: index.clone(), building, fields: outline.fields(), force };
         let resolution = Arc::new(Resolution {
             generation: generation.clone(),
@@ -97,6 +117,7 @@ impl Prepared {
             cleanup,
             journal: generation.journal.clone(),
             force,
+            lanes,
             running: Default::default(),
         });
         Ok(Stages { member, resolution, writing, watcher, _turn: turn })
@@ -148,7 +169,8 @@ impl Stages {
     async fn run_until(&self, bus: &Bus, stop: impl Future<Output = ()>) -> Result<()> {
         let (Self { resolution, writing, watcher, .. }, generation) =
             (self, &self.member.generation);
-        let subscriptions = [resolution.subscribe(bus)?, writing.building.subscribe(bus)?];
+        let mut subscriptions = writing.building.subscribe(bus)?;
+        subscriptions.push(resolution.subscribe(bus)?);
         generation.comparison.send_replace(Some(resolution.comparison.clone()));
         let ending = watch::Sender::new(false);
         let resolving = async {
@@ -165,7 +187,7 @@ impl Stages {
             outcome
         };
         let (outcome, ()) = tokio::join!(resolving, writing.run(bus, &ending));
-        futures::future::join_all(subscriptions.map(Subscription::abort)).await;
+        futures::future::join_all(subscriptions.into_iter().map(Subscription::abort)).await;
         outcome
     }
 }

@@ -133,8 +133,7 @@ pub enum IndexState {
 
 impl IndexState {
     pub(super) fn of(generation: &Generation) -> Self {
-        let problem = generation.health.borrow().problem().cloned();
-        state(generation, problem.as_ref())
+        state(generation, problem(generation).as_ref())
     }
 
     /// Whether nothing is wrong with it now.
@@ -149,12 +148,10 @@ impl IndexStatus {
         let (serving, log) = (&lineup.serving, &index.journal().log);
         let is_open = serving.is_open();
         let backlog = log.backlog(&serving.topics.all()).await?;
-        let parked = ParkedDocuments::new(index.journal(), index.name(), Some(&lineup.roster));
+        let parked = ParkedDocuments::new(index.journal(), &serving.config, Some(&lineup.roster));
         let count_error = recount(index, serving).await.err().filter(|_| is_open);
-        let (problem, last_error) = {
-            let health = serving.health.borrow();
-            (health.problem().or(count_error.as_ref()).cloned(), health.last_error.clone())
-        };
+        let (problem, last_error) =
+            (problem(serving).or(count_error), serving.health.borrow().last_error.clone());
         let bytes = |it: &Arc<Generation>| {
             log.total(&[it.topics.all(), it.topics.spaces().into()].concat()).bytes
         };
@@ -172,7 +169,7 @@ impl IndexStatus {
                 .oldest_origin
                 .map_or(0.0, |origin| age(origin).as_millis() as f64 / 1e3),
             retained_bytes,
-            parked: serving.parked(),
+            parked: serving.parked() + parked.unread_messages(),
             parked_documents: parked.of_serving().list(None, PARKED_SHOWN).await?,
             last_error: problem
                 .filter(|_| !lineup.roster.is_paused)
@@ -233,6 +230,11 @@ impl OtherGeneration {
             problem: problem.map(|problem| problem.to_string()),
         })
     }
+}
+
+fn problem(generation: &Generation) -> Option<Error> {
+    let waits_for_kafka = generation.journal.log.trouble().map(Error::from);
+    waits_for_kafka.or_else(|| generation.health.borrow().problem().cloned())
 }
 
 fn state(generation: &Generation, problem: Option<&Error>) -> IndexState {

@@ -106,6 +106,7 @@ impl Writing {
     /// A session, once any load that the index needs is in the log; or how its copy was disturbed.
     async fn open(&self) -> Result<Result<Arc<dyn Session>, SinkError>> {
         let (index, generation) = (&self.index, &self.building.generation);
+        generation.journal.log.require_lead().await?;
         let survey = index.survey(self.force).await?;
         index.admit(generation, &survey)?;
         generation.sink.expect(Expectation {

@@ -12,7 +12,7 @@ use std::time::Instant;
 
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 pub(crate) use engine::{Bookmark, Field};
@@ -20,6 +20,8 @@ pub(crate) use shelf::{Holder, Shelf, Survey, Vouch, shelf};
 
 /// For a sink that gives one document to a request.
 const GETS_AT_ONCE: usize = 8;
+
+const NOT_SHARED: &str = "this sink cannot keep out a late write, so no worker may write to it";
 
 /// The new state of one document.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -47,7 +49,7 @@ pub struct Expectation {
 }
 
 /// A document that can never be written as it is. The sink keeps what it held under that id.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rejected {
     /// The document's id.
     pub id: String,
@@ -92,6 +94,17 @@ pub trait Session: Send + Sync {
         None
     }
 
+    /// Lets another process make one write of these ids, through the index's [`Deputy`].
+    async fn delegate<'a>(&'a self, _: &[String]) -> Result<Box<dyn Delegation + 'a>, SinkError> {
+        Err(SinkError::Refused(NOT_SHARED.into()))
+    }
+
+    /// Whether a load should send one request at a time beside live changes, as two could take all the
+    /// sink's write threads.
+    fn has_few_threads(&self) -> bool {
+        false
+    }
+
     /// Makes searchable what others have written.
     async fn reveal(&self) -> Result<(), SinkError> {
         Ok(())
@@ -109,6 +122,27 @@ pub trait Session: Send + Sync {
     fn preferred_bytes(&self) -> usize {
         0
     }
+}
+
+/// A write that another process makes. If this is dropped, whatever is still to come of that write is
+/// fenced off before the session's next one.
+pub trait Delegation: Send + Sync {
+    /// For [`Deputy::write`].
+    fn permit(&self) -> Vec<u8>;
+
+    /// Takes what that has returned, or `None` if the permit was not used.
+    fn conclude(self: Box<Self>, receipt: Option<&[u8]>);
+}
+
+/// Writes to an index for another process's session.
+#[async_trait]
+pub trait Deputy: Send + Sync {
+    /// As [`Session::write`], and once for each permit. Also returns the receipt.
+    async fn write(
+        &self,
+        permit: &[u8],
+        writes: Vec<Write>,
+    ) -> (Result<Vec<Rejected>, SinkError>, Vec<u8>);
 }
 
 /// The reading side of one index. Each call sees every commit that returned before it.

@@ -9,7 +9,7 @@ use super::embedded::EmbeddedShelf;
 use super::engine::{Client, Owner};
 use super::meilisearch::Meilisearch;
 use super::opensearch::OpenSearch;
-use super::{Field, IndexReader, Sink, SinkError};
+use super::{Deputy, Field, IndexReader, Sink, SinkError};
 use crate::config::{Config, EngineKind, IndexConfig, Placement};
 use crate::data_dir::index_folder;
 use crate::error::Error;
@@ -22,6 +22,11 @@ pub(crate) trait Shelf: Send + Sync {
 
     /// What readers see.
     fn reader(&self) -> Arc<dyn IndexReader>;
+
+    /// `None` unless the sink can be shared safely.
+    fn deputy(&self) -> Option<Arc<dyn Deputy>> {
+        None
+    }
 
     async fn survey(&self, vouch: &Vouch) -> Result<Survey, SinkError>;
 

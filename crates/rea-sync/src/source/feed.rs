@@ -92,6 +92,8 @@ pub(crate) struct RowChange {
     pub changed: Option<SmallVec<u16, 8>>,
     /// Since 1970, if the log says.
     pub committed_ms: Option<i64>,
+    /// Whether it is as a source's `tail` gives it, and so of no use to an index.
+    pub is_shown: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -109,6 +111,32 @@ impl Change {
         match self {
             Self::Row(row) => &row.shape.table,
             Self::Unlogged { table, .. } => table,
+        }
+    }
+}
+
+/// What a feed's changes carry.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Detail {
+    /// The watched columns, as keys and links.
+    Links,
+    /// Every column, as JSON.
+    Rows,
+    /// Each change comes twice.
+    Both,
+}
+
+impl Detail {
+    pub fn of_following(shows: bool) -> Self {
+        if shows { Self::Both } else { Self::Links }
+    }
+
+    /// `is_shown`, for each time that a change comes.
+    pub fn forms(self) -> &'static [bool] {
+        match self {
+            Self::Links => &[false],
+            Self::Rows => &[true],
+            Self::Both => &[false, true],
         }
     }
 }

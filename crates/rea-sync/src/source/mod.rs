@@ -3,6 +3,7 @@
 mod capture;
 mod expression;
 mod feed;
+mod messages;
 mod mysql;
 mod nowhere;
 mod pace;
@@ -11,6 +12,7 @@ mod server;
 mod sqlite;
 mod tokens;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -18,11 +20,12 @@ use async_trait::async_trait;
 use crate::build::Builder;
 use crate::config::{Location, SourceConfig};
 use crate::error::{Error, Result};
-use crate::plan::{Catalog, JoinId, Plan, Watch, Watched};
+use crate::journal::Journal;
+use crate::plan::{Cascades, Catalog, JoinId, Plan, Watch, Watched};
 use crate::resolve::{Found, Resolver};
 use crate::value::Values;
 pub(crate) use capture::{Barriers, Captured, capture, topic};
-pub(crate) use feed::{Change, Feed, Following, Page, Position, RowChange, Shape};
+pub(crate) use feed::{Change, Detail, Feed, Following, Page, Position, RowChange, Shape};
 pub(crate) use tokens::{Dialect, Parameterized};
 
 /// The source of indexes that follow no database.
@@ -30,11 +33,34 @@ pub(crate) fn nowhere() -> Arc<dyn Source> {
     Arc::new(nowhere::Nowhere::default())
 }
 
+/// For looking: what a source keeps in the log seems empty, and it cannot be followed.
 pub(crate) async fn connect(config: &SourceConfig, deployment: &str) -> Result<Arc<dyn Source>> {
+    connect_with(config, deployment, None).await
+}
+
+pub(crate) async fn connect_with(
+    config: &SourceConfig,
+    deployment: &str,
+    journal: Option<&Journal>,
+) -> Result<Arc<dyn Source>> {
+    match &config.messages {
+        Some(messages) => messages::connect(config, messages, deployment, journal).await,
+        None => connect_to_database(config, deployment).await,
+    }
+}
+
+/// Whatever tells of its changes.
+pub(crate) async fn connect_to_database(
+    config: &SourceConfig,
+    deployment: &str,
+) -> Result<Arc<dyn Source>> {
     match &config.location {
         Location::Sqlite(path) => Ok(sqlite::connect(path, deployment).await?),
         Location::Postgres(servers) => postgres::connect(servers, deployment).await,
         Location::Mysql(servers) => mysql::connect(servers, deployment).await,
+        Location::Topics(_) => {
+            Err(Error::Invalid(format!("source `{}` has no `url`", config.name)))
+        }
     }
 }
 
@@ -74,8 +100,42 @@ pub(crate) trait Source: Send + Sync {
     }
 
     /// Claims the feed for this process, and starts it after `saved`. Its changes carry the
-    /// watched columns of the watched tables.
-    async fn follow(&self, watched: &Watched, saved: Option<Position>) -> Result<Following>;
+    /// watched columns of the watched tables. If it `shows`, each also comes as `tail` gives it.
+    async fn follow(
+        &self,
+        watched: &Watched,
+        saved: Option<Position>,
+        shows: bool,
+    ) -> Result<Following>;
+
+    /// The commits of which the feed has told, for another process to `heed`.
+    fn told(&self) -> Position {
+        Position::new(&())
+    }
+
+    /// Has later reads wait until they see those commits.
+    fn heed(&self, _told: &Position) {}
+
+    /// Has later reads wait until they see all that is committed now, and these PostgreSQL
+    /// transactions, of which another program has told.
+    async fn heed_all(&self, _xids: &[u32]) -> Result<()> {
+        Ok(())
+    }
+
+    /// What, beyond a footing, must be as it was for this connection to go on working.
+    fn incarnation(&self) -> String {
+        String::new()
+    }
+
+    /// As `obstacles`, if another program reads the log.
+    fn obstacles_to_messages(&self, _: &Watched) -> Vec<Error> {
+        Vec::new()
+    }
+
+    /// By table, what its changes do to the watched ones with no word in the log.
+    fn cascades(&self, _: &Watched) -> BTreeMap<String, Cascades> {
+        BTreeMap::new()
+    }
 
     /// The changes to these tables from now on, for showing. They carry every column that the log
     /// holds, as `Value::Json`, or as `Value::Null` where an image lacks it. No running service notices.

@@ -39,7 +39,7 @@ impl Source for Nowhere {
         Vec::new()
     }
 
-    async fn follow(&self, watched: &Watched, _: Option<Position>) -> Result<Following> {
+    async fn follow(&self, watched: &Watched, _: Option<Position>, _: bool) -> Result<Following> {
         Ok(Following {
             feed: self.tail(watched).await?,
             position: Position::new(&()),

@@ -13,6 +13,7 @@ mod process;
 mod rea;
 mod supply;
 mod tenants;
+mod workers;
 
 use std::fmt;
 use std::path::PathBuf;
@@ -25,7 +26,7 @@ use engine::EngineKind;
 
 const PATIENCE: Duration = Duration::from_secs(300);
 
-pub const CONTESTS: [(&str, Contest); 8] = [
+pub const CONTESTS: [(&str, Contest); 9] = [
     ("catalog", Contest::Catalog(Dialect::Postgres, EngineKind::OpenSearch)),
     ("catalog-mysql", Contest::Catalog(Dialect::Mysql, EngineKind::OpenSearch)),
     ("catalog-meilisearch", Contest::Catalog(Dialect::Postgres, EngineKind::Meilisearch)),
@@ -34,6 +35,7 @@ pub const CONTESTS: [(&str, Contest); 8] = [
     ("supply", Contest::Supply),
     ("tenants", Contest::Tenants),
     ("idle", Contest::Idle),
+    ("workers", Contest::Workers),
 ];
 
 #[derive(Clone, Copy)]
@@ -43,6 +45,7 @@ pub enum Contest {
     Supply,
     Tenants,
     Idle,
+    Workers,
 }
 
 pub struct Options {
@@ -75,6 +78,7 @@ pub fn run(name: &str, contest: Contest, options: &Options) -> anyhow::Result<()
             Contest::Supply => supply::run(options).await,
             Contest::Tenants => tenants::run(options).await,
             Contest::Idle => idle::run(options).await,
+            Contest::Workers => workers::run(options).await,
         }
     });
     outcome.or_else(|error| {

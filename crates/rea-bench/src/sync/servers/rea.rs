@@ -97,6 +97,26 @@ impl Rea {
             .finish()
     }
 
+    /// Starts a process of its own beside it.
+    pub fn worker(&self, nth: usize) -> anyhow::Result<Process> {
+        self.run(&format!("worker{nth}"), &["--role", "index"])
+    }
+
+    fn run(&self, name: &str, arguments: &[&str]) -> anyhow::Result<Process> {
+        Process::start(
+            name,
+            Command::new(&self.binary).arg("run").args(arguments),
+            self.folder.path(),
+        )
+    }
+
+    /// As `serve`, for workers.
+    pub async fn capture(&mut self) -> anyhow::Result<Api> {
+        self.running = Some(self.run("rea", &["--role", "capture"])?);
+        self.follow(Tuning::Throughput).await?;
+        self.own_api()
+    }
+
     /// Starts it, and returns once it listens.
     pub async fn serve(&mut self) -> anyhow::Result<Api> {
         self.start()?;
@@ -123,8 +143,7 @@ impl Rea {
 
 impl Syncer for Rea {
     fn start(&mut self) -> anyhow::Result<()> {
-        let mut run = Command::new(&self.binary);
-        self.running = Some(Process::start("rea", run.arg("run"), self.folder.path())?);
+        self.running = Some(self.run("rea", &[])?);
         Ok(())
     }
 

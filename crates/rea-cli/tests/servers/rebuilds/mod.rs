@@ -5,7 +5,7 @@ mod live;
 mod loads;
 mod standby;
 mod switches;
-mod traffic;
+pub mod traffic;
 mod verify;
 
 use rea_sync::sink::embedded::EmbeddedSink;

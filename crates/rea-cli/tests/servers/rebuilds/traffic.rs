@@ -23,13 +23,13 @@ const LIVES: u32 = 6;
 const FULL_PACE_FOR: Duration = Duration::from_secs(4);
 const SWITCH_WITHIN: Duration = Duration::from_secs(180);
 
-const SCHEMA: &str = "
+pub const SCHEMA: &str = "
     CREATE TABLE team (id INTEGER PRIMARY KEY, version INT);
     CREATE TABLE item (id INTEGER PRIMARY KEY, version INT, team_id INT);
     CREATE INDEX item_team ON item (team_id);
 ";
 
-const ITEMS: &str = "
+pub const ITEMS: &str = "
     [index.main]
     table = 'item'
     fields = ['version']
@@ -37,14 +37,14 @@ const ITEMS: &str = "
 ";
 
 /// Versions only rise, and no id is used twice.
-struct Rows {
+pub struct Rows {
     items: BTreeMap<u32, u32>,
     teams: [u32; TEAMS as usize],
     last_id: u32,
 }
 
 impl Rows {
-    fn fill(rig: &Rig) -> Self {
+    pub fn fill(rig: &Rig) -> Self {
         rig.sql(&format!(
             "INSERT INTO team SELECT i - 1, 0 FROM {}; INSERT INTO item SELECT i, 0, i % {TEAMS} FROM {}",
             numbers(TEAMS),
@@ -54,7 +54,7 @@ impl Rows {
         Self { items, teams: Default::default(), last_id: FIRST_ITEMS }
     }
 
-    fn change(&mut self, random: &mut Rng) -> String {
+    pub fn change(&mut self, random: &mut Rng) -> String {
         match random.u8(..10) {
             0..3 => {
                 let id = random.u32(..TEAMS);
@@ -79,7 +79,7 @@ impl Rows {
         }
     }
 
-    fn documents(&self) -> Value {
+    pub fn documents(&self) -> Value {
         let team = |id: u32| json!({ "version": self.teams[(id % TEAMS) as usize] });
         let document = |(id, version): (&u32, &u32)| {
             (id.to_string(), json!({ "version": version, "team": team(*id) }))
@@ -89,7 +89,7 @@ impl Rows {
 }
 
 /// Reads the whole index by the readers' name, again and again. Returns how often.
-fn read_until(is_done: &AtomicBool, config: &Path, index: &str) -> u32 {
+pub fn read_until(is_done: &AtomicBool, config: &Path, index: &str) -> u32 {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let reader = DataDir::read_index(&Config::load(config).unwrap(), index).unwrap();
     let (mut before, mut gone, mut looks) = (BTreeMap::<u32, [u64; 2]>::new(), BTreeSet::new(), 0);
@@ -119,7 +119,7 @@ fn read_until(is_done: &AtomicBool, config: &Path, index: &str) -> u32 {
 }
 
 /// Ends the reader, also when the test fails.
-struct Ending<'a>(&'a AtomicBool);
+pub struct Ending<'a>(pub &'a AtomicBool);
 
 impl Drop for Ending<'_> {
     fn drop(&mut self) {
@@ -155,7 +155,11 @@ fn live_and_die(rig: &Rig, rows: &mut Rows, seed: u64) {
             // A machine that cannot keep up with the writes never gets to switch, so they thin out.
             let began = Instant::now();
             while asking.0.try_wait().unwrap().is_none() {
-                assert!(began.elapsed() < SWITCH_WITHIN, "seed {seed}, life {life}:\n{}", rig.log());
+                assert!(
+                    began.elapsed() < SWITCH_WITHIN,
+                    "seed {seed}, life {life}:\n{}",
+                    rig.log()
+                );
                 write(1, &mut random);
                 std::thread::sleep(began.elapsed().saturating_sub(FULL_PACE_FOR) / 20);
             }

@@ -4,7 +4,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::{Failure, Result, Sent, Writer};
+use super::{Failure, Result, Sender, Sent};
 use crate::sink::{Rejected, SinkError, Write};
 
 const MAX_REQUEST_BYTES: usize = 4 << 20;
@@ -12,7 +12,7 @@ const MAX_REQUEST_BYTES: usize = 4 << 20;
 const MIN_BYTES_WHEN_OVERLOADED: usize = 32 << 10;
 
 /// Halves when a request fails, and grows by a sixteenth when a full one succeeds.
-pub(super) struct Batches {
+pub(in crate::sink) struct Batches {
     request_bytes: AtomicUsize,
 }
 
@@ -21,7 +21,7 @@ impl Batches {
         Self { request_bytes: AtomicUsize::new(MAX_REQUEST_BYTES) }
     }
 
-    pub async fn write(&self, writer: &dyn Writer, writes: &[Write]) -> Result<Vec<Rejected>> {
+    pub async fn write(&self, sender: &dyn Sender, writes: &[Write]) -> Result<Vec<Rejected>> {
         let (mut rejected, mut unwritten, mut trouble) = (Vec::new(), Vec::new(), None);
         let mut waiting = vec![writes];
         while trouble.is_none()
@@ -32,7 +32,7 @@ impl Batches {
             let mut reject = |write: &Write, reason| {
                 rejected.push(Rejected { id: write.id.clone(), reason });
             };
-            match (writer.send(sending).await, sending) {
+            match (sender.send(sending).await, sending) {
                 (Ok(Sent::Judged(failures)), _) => {
                     for (place, failure) in failures {
                         match failure {

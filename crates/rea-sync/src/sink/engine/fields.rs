@@ -1,9 +1,11 @@
 //! The shape of an index's documents, as far as its columns' types tell.
 
+use serde::{Deserialize, Serialize};
+
 use crate::plan::{ColumnKind, Node};
 
 /// Engines treat a list of values as they treat one, so lists are not told apart.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Field {
     /// The names of the relations that lead to it, and its own.
     pub path: Vec<String>,

@@ -9,13 +9,12 @@ mod fields;
 pub(super) mod search;
 mod session;
 
-use std::path::PathBuf;
-
 use async_trait::async_trait;
 use sha2::{Digest, Sha256};
 
-use super::{Expectation, SinkError, Vouch, Write};
+use super::{Delegation, Expectation, SinkError, Vouch, Write};
 use crate::config::{Config, IndexConfig, Location};
+pub(super) use batches::Batches;
 pub(crate) use bookmark::Bookmark;
 pub(super) use client::{Answer, Client, Fault};
 pub(crate) use fields::Field;
@@ -32,17 +31,30 @@ pub(crate) trait Engine: Send + Sync {
     async fn open(&self, generation: u32, expectation: &Expectation) -> Result<Box<dyn Writer>>;
 }
 
+#[async_trait]
+pub(crate) trait Sender: Send + Sync {
+    /// Sends these writes at once. Those that it finds no fault with are durable.
+    async fn send(&self, writes: &[Write]) -> Result<Sent>;
+}
+
 /// One copy of a generation. Once that is gone, calls fail with [`SinkError::Lost`].
 #[async_trait]
-pub(crate) trait Writer: Send + Sync {
+pub(crate) trait Writer: Sender {
     /// Differs between copies. Its first word is the one that [`Owner::claim`] takes.
     fn identity(&self) -> String;
 
     /// As [`Session::is_outdated`](super::Session::is_outdated).
     fn is_outdated(&self) -> bool;
 
-    /// Sends these writes at once. Those that it finds no fault with are durable.
-    async fn send(&self, writes: &[Write]) -> Result<Sent>;
+    /// As [`Session::delegate`](super::Session::delegate). `None` if the engine cannot fence.
+    async fn delegate<'a>(&'a self, _: &[String]) -> Option<Result<Box<dyn Delegation + 'a>>> {
+        None
+    }
+
+    /// As [`Session::has_few_threads`](super::Session::has_few_threads).
+    fn has_few_threads(&self) -> bool {
+        false
+    }
 
     /// Makes all that was sent searchable.
     async fn refresh(&self) -> Result<()>;
@@ -93,15 +105,12 @@ pub(super) struct Owner {
 
 impl Owner {
     pub fn of(config: &Config, index: &IndexConfig) -> Self {
-        let canonical =
-            |path: &PathBuf| format!("{:?}", path.canonicalize().as_ref().unwrap_or(path));
         let source = config.sources.iter().find(|source| source.name == index.source());
         let api = index.pull.as_ref().and_then(|pull| pull.api.as_ref());
         let address = match (source.map(|source| &source.location), api) {
-            (Some(Location::Sqlite(path)), _) => canonical(path),
-            (Some(server), _) => server.to_string(),
+            (Some(location), _) => location.identity(),
             (None, Some(api)) => api.url.to_string(),
-            (None, None) => canonical(&config.data_dir),
+            (None, None) => Location::Sqlite(config.data_dir.clone()).identity(),
         };
         Self { deployment: config.name.clone(), database: short_digest(&address) }
     }
@@ -152,11 +161,11 @@ pub(super) fn newer_format(index: &str, format: u64) -> String {
 }
 
 /// SHA-256, in hexadecimal.
-pub(super) fn digest(text: &str) -> String {
+pub(super) fn digest(text: impl AsRef<[u8]>) -> String {
     Sha256::digest(text).iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// For telling whether something has changed.
-pub(crate) fn short_digest(text: &str) -> String {
+pub(crate) fn short_digest(text: impl AsRef<[u8]>) -> String {
     digest(text)[..10].into()
 }

@@ -9,7 +9,7 @@ use tokio::sync::{Mutex, watch};
 
 use super::batches::Batches;
 use super::{Engine, Result, Writer};
-use crate::sink::{Expectation, Rejected, Session, Sink, SinkError, Write};
+use crate::sink::{Delegation, Expectation, NOT_SHARED, Rejected, Session, Sink, SinkError, Write};
 
 /// A refresh costs the engine far more than a small write, so refreshes get a twentieth of the time.
 const REST_PER_REFRESH: u32 = 19;
@@ -123,6 +123,18 @@ impl Session for EngineSession {
         outcome
     }
 
+    async fn delegate<'a>(&'a self, ids: &[String]) -> Result<Box<dyn Delegation + 'a>> {
+        let refused = || Err(SinkError::Refused(NOT_SHARED.into()));
+        let inner = self
+            .unless_lost(async { self.writer.delegate(ids).await.unwrap_or_else(refused) })
+            .await?;
+        Ok(Box::new(Counted { inner, written: &self.written }))
+    }
+
+    fn has_few_threads(&self) -> bool {
+        self.writer.has_few_threads()
+    }
+
     async fn commit(self: Arc<Self>) -> Result<()> {
         self.unless_lost(self.refresh()).await
     }
@@ -146,5 +158,22 @@ impl Session for EngineSession {
 
     fn preferred_bytes(&self) -> usize {
         self.writer.preferred_bytes()
+    }
+}
+
+/// Has the next commit refresh what a deputy has written.
+struct Counted<'a> {
+    inner: Box<dyn Delegation + 'a>,
+    written: &'a AtomicU64,
+}
+
+impl Delegation for Counted<'_> {
+    fn permit(&self) -> Vec<u8> {
+        self.inner.permit()
+    }
+
+    fn conclude(self: Box<Self>, receipt: Option<&[u8]>) {
+        self.written.fetch_add(receipt.is_some().into(), SeqCst);
+        self.inner.conclude(receipt);
     }
 }

@@ -48,7 +48,7 @@ impl Settings {
     }
 
     pub fn digest(&self) -> String {
-        short_digest(&json!(self.0).to_string())
+        short_digest(json!(self.0).to_string())
     }
 
     /// Gives them to an index that has none yet. Of another, only what rea needs is restored.

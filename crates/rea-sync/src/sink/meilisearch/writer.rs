@@ -17,7 +17,7 @@ use super::place::Place;
 use super::tasks::{Shape, Task};
 use super::{Description, Index, keys, tasks};
 use crate::sink::Write;
-use crate::sink::engine::{Bookmark, Fault, Result, Sent, Writer, envelope};
+use crate::sink::engine::{Bookmark, Fault, Result, Sender, Sent, Writer, envelope};
 
 /// A task has a large fixed cost.
 const PREFERRED_BYTES: usize = 4 << 20;
@@ -142,15 +142,7 @@ fn is_a_documents(Fault { code, .. }: &Fault) -> bool {
 }
 
 #[async_trait]
-impl Writer for TaskWriter {
-    fn identity(&self) -> String {
-        self.copy.created_at.clone()
-    }
-
-    fn is_outdated(&self) -> bool {
-        self.is_outdated
-    }
-
+impl Sender for TaskWriter {
     async fn send(&self, writes: &[Write]) -> Result<Sent> {
         let primary_key = self.copy.primary_key.as_deref().unwrap_or_default();
         let (mut documents, mut deleted) = (Vec::new(), Vec::new());
@@ -174,6 +166,17 @@ impl Writer for TaskWriter {
                 self.run_task(shape, "/documents/delete-batch", "application/json", body).await?;
         }
         Ok(sent)
+    }
+}
+
+#[async_trait]
+impl Writer for TaskWriter {
+    fn identity(&self) -> String {
+        self.copy.created_at.clone()
+    }
+
+    fn is_outdated(&self) -> bool {
+        self.is_outdated
     }
 
     /// What a task has applied is searchable.

@@ -100,7 +100,7 @@ pub(super) struct Lease {
     ended: AtomicU64,
 }
 
-/// The right to make one request. Dropping it ends its epoch, unless it is `settled`.
+/// The right to make some requests. Dropping it ends its epoch, unless it is `settled`.
 pub(super) struct Turn<'a> {
     lease: &'a Lease,
     pub alias: String,
@@ -160,26 +160,27 @@ impl Lease {
         Ok(found)
     }
 
-    /// Its version is above that of every earlier turn.
-    pub async fn turn(&self, client: &Client) -> Result<Turn<'_>> {
+    /// For this many requests, whose versions count up from its own. That is above every earlier turn's.
+    pub async fn turn(&self, client: &Client, requests: u64) -> Result<Turn<'_>> {
         let mut version = self.version.lock().await;
         let epoch = *version >> COUNTER_BITS;
-        if epoch <= self.ended.load(SeqCst) || (*version + 1) >> COUNTER_BITS > epoch {
+        if epoch <= self.ended.load(SeqCst) || (*version + requests) >> COUNTER_BITS > epoch {
             *version = self.begin_epoch(client, &self.verify(client).await?).await?;
         }
-        *version += 1;
+        let first = *version + 1;
+        *version += requests;
         let alias = alias(&self.generation, *version >> COUNTER_BITS);
-        Ok(Turn { lease: self, alias, version: *version, is_settled: false })
+        Ok(Turn { lease: self, alias, version: first, is_settled: false })
     }
 
-    /// Has later turns go beyond `version`. Returns whether there is room for that.
-    pub fn overtake(&self, version: u64) -> bool {
-        let epoch = version >> COUNTER_BITS;
-        if epoch <= LAST_EPOCH_TO_OVERTAKE {
-            self.ended.fetch_max(epoch, SeqCst);
-        }
-        epoch <= LAST_EPOCH_TO_OVERTAKE
+    /// Has later turns go beyond `version`, for which there must be [room](can_overtake).
+    pub fn overtake(&self, version: u64) {
+        self.ended.fetch_max(version >> COUNTER_BITS, SeqCst);
     }
+}
+
+pub(super) fn can_overtake(version: u64) -> bool {
+    version >> COUNTER_BITS <= LAST_EPOCH_TO_OVERTAKE
 }
 
 impl Turn<'_> {

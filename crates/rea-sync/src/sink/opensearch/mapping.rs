@@ -76,7 +76,7 @@ impl Mapping {
         for field in untyped {
             notes["properties"]["text"]["properties"][field.dotted()] = json!({ "type": "text" });
         }
-        let digest = short_digest(&json!([settings, mappings]).to_string());
+        let digest = short_digest(json!([settings, mappings]).to_string());
         mappings["_meta"]["rea"] = json!({
             "format": FORMAT,
             "deployment": owner.deployment,

@@ -4,6 +4,8 @@
 //! owns it. Writes go through a second alias: see `lease`.
 
 mod blame;
+mod bulk;
+mod deputy;
 mod generation;
 mod lease;
 mod mapping;
@@ -102,8 +104,8 @@ impl OpenSearch {
         let unused = lease::alias(generation, 0);
         let action = json!({ "actions": [{ "remove": { "index": generation, "alias": unused } }] });
         client.post("_aliases", &action).await?.require_right("manage aliases")?;
-        writer::require_right_to_write(client, &unused).await?;
-        writer::refresh(client, &unused).await?.require_right("refresh")?;
+        bulk::require_right_to_write(client, &unused).await?;
+        bulk::refresh(client, &unused).await?.require_right("refresh")?;
         client.post(&format!("{}/_search", self.name), &nothing).await?.require_right("search")
     }
 }

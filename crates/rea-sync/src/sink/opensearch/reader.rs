@@ -7,10 +7,10 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use super::bulk::engine_id;
 use super::generation::Generation;
 use super::mapping::{ID_FIELD, mapped_fields};
 use super::query;
-use super::writer::engine_id;
 use crate::sink::engine::search::{self, Paths};
 use crate::sink::engine::{Answer, Client, Result, envelope};
 use crate::sink::{Document, Hit, Hits, Ids, IndexReader, Page};

@@ -7,10 +7,13 @@ use async_trait::async_trait;
 use reqwest::{Method, StatusCode};
 use serde_json::{Value, json};
 
+use super::deputy::BulkDeputy;
 use super::generation::Generation;
 use super::lease::{change_aliases, write_aliases};
 use super::reader::Reader;
 use super::{OpenSearch, pipeline};
+use crate::sink::Deputy;
+use crate::sink::engine::Batches;
 use crate::sink::engine::{
     EngineSink, Field, OUTDATED, Result, generation_in, short_digest, unowned,
 };
@@ -73,6 +76,10 @@ impl Shelf for OpenSearch {
 
     fn reader(&self) -> Arc<dyn IndexReader> {
         Arc::new(Reader { client: self.client.clone(), name: self.name.clone() })
+    }
+
+    fn deputy(&self) -> Option<Arc<dyn Deputy>> {
+        Some(Arc::new(BulkDeputy { client: self.client.clone(), batches: Batches::new() }))
     }
 
     async fn survey(&self, vouch: &Vouch) -> Result<Survey> {

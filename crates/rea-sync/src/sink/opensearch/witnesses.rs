@@ -8,12 +8,11 @@ use std::sync::Mutex;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::writer::engine_id;
+use super::bulk::engine_id;
 use crate::lock;
-use crate::sink::Write;
 use crate::sink::engine::{Client, Result};
 
-const WANTED: usize = 16;
+pub(super) const WANTED: usize = 16;
 /// They are spread over this many, so that deleting a few neighbours is not taken for all.
 pub(super) const CANDIDATES: usize = 512;
 
@@ -28,12 +27,10 @@ struct Known {
 }
 
 impl Witnesses {
-    /// For before these are sent.
-    pub fn before(&self, writes: &[Write]) {
+    /// For before a write that may delete these.
+    pub fn before<'a>(&self, ids: impl Iterator<Item = &'a String>) {
         let mut known = lock(&self.0);
-        for deleted in writes.iter().filter(|write| write.json.is_none()) {
-            known.ids.remove(&deleted.id);
-        }
+        ids.for_each(|id| _ = known.ids.remove(id));
     }
 
     /// Takes some of these, if it has room. The index holds them all.

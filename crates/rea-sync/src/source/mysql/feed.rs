@@ -10,13 +10,13 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use super::Database;
-use super::binlog::{Batch, Detail, Fault, File, PAGE_CHANGES, Place, Reader, Stream};
+use super::binlog::{Batch, Fault, File, PAGE_CHANGES, Place, Reader, Stream};
 use super::connection::Flavor;
 use super::gtid::Gtids;
 use super::watchman::Watchman;
 use crate::error::{Error, Result};
 use crate::plan::Watched;
-use crate::source::{Feed, Following, Page, Position};
+use crate::source::{Detail, Feed, Following, Page, Position};
 
 const QUEUED_BATCHES: usize = 4;
 /// How often the position is saved while only other tables change. It must not fall behind a purge.
@@ -27,6 +27,7 @@ pub(super) async fn follow(
     watched: &Watched,
     deployment: &str,
     saved: Option<Position>,
+    detail: Detail,
 ) -> Result<Following> {
     let name = &database.schema.naming.database;
     let watchman = Watchman::post(&database.primary.address, name, Some(deployment)).await?;
@@ -43,7 +44,7 @@ pub(super) async fn follow(
         None => begin(database, &watchman).await.map_err(|fault| refusal(database, fault))?,
     };
     let position = Position::new(&place);
-    let feed = BinlogFeed::start(database, watchman, stream, place, watched, Detail::Links).await?;
+    let feed = BinlogFeed::start(database, watchman, stream, place, watched, detail).await?;
     Ok(Following { feed, position, is_continuous })
 }
 

@@ -41,6 +41,24 @@ impl Gtids {
         Self::parse(&session.value::<String>(Self::query(session.flavor)).await?)
     }
 
+    /// As `committed`, with those that are in the binlog and wait for a replica. MariaDB counts them anyway.
+    pub async fn logged(session: &mut Session) -> Result<Self> {
+        let owned = match session.flavor {
+            Flavor::Mysql => session.value::<String>("SELECT @@global.gtid_owned").await?,
+            Flavor::Mariadb => String::new(),
+        };
+        // Each number is followed by `#` and its thread's.
+        let pieces = owned.split_inclusive([':', ',']).map(|piece| match piece.split_once('#') {
+            Some((number, thread)) => {
+                format!("{number}{}", thread.trim_start_matches(|it: char| it.is_ascii_digit()))
+            }
+            None => piece.into(),
+        });
+        let mut logged = Self::committed(session).await?;
+        logged.add_all(&Self::parse(&pieces.collect::<String>())?);
+        Ok(logged)
+    }
+
     pub fn parse(text: &str) -> Result<Self> {
         let mut set = Self::default();
         for part in text.split(',').map(str::trim).filter(|part| !part.is_empty()) {

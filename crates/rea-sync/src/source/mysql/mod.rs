@@ -15,14 +15,15 @@ mod settings;
 mod visibility;
 mod watchman;
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 
-use super::{Dialect, Feed, Following, IndexAccess, Position, Source, WatchAccess, server};
+use super::{Detail, Dialect, Feed, Following, IndexAccess, Position, Source, WatchAccess, server};
 use crate::config::{MAX_CONNECTIONS, Servers};
 use crate::error::{Error, Result};
-use crate::plan::{Catalog, Plan, Watch, Watched};
+use crate::plan::{Cascades, Catalog, Plan, Watch, Watched};
 use crate::tenant::SHARED_CONNECTIONS;
 use connection::Pool;
 use gtid::Gtids;
@@ -138,8 +139,50 @@ impl Source for Mysql {
             .collect()
     }
 
-    async fn follow(&self, watched: &Watched, saved: Option<Position>) -> Result<Following> {
-        feed::follow(&self.database, watched, &self.deployment, saved).await
+    async fn follow(
+        &self,
+        watched: &Watched,
+        saved: Option<Position>,
+        shows: bool,
+    ) -> Result<Following> {
+        feed::follow(&self.database, watched, &self.deployment, saved, Detail::of_following(shows))
+            .await
+    }
+
+    fn told(&self) -> Position {
+        Position::new(&self.database.told.all())
+    }
+
+    fn heed(&self, told: &Position) {
+        if let Some(Some((gtids, coordinates))) = told.read() {
+            self.database.told.add(&gtids, coordinates);
+        }
+    }
+
+    async fn heed_all(&self, _: &[u32]) -> Result<()> {
+        let Database { settings, primary, told, .. } = &*self.database;
+        if settings.has_gtids() {
+            let mut lease = primary.live().await?;
+            let logged = Gtids::logged(&mut lease.session).await?;
+            primary.give_back(lease);
+            told.add(&logged, self.database.binlog_end().await?);
+        }
+        Ok(())
+    }
+
+    fn obstacles_to_messages(&self, _: &Watched) -> Vec<Error> {
+        let problem = "without GTIDs rea cannot tell when a replica has a commit; turn them on, or remove `read_url`";
+        let is_blind = self.servers.replica.is_some() && !self.database.settings.has_gtids();
+        Vec::from_iter(is_blind.then(|| Error::Blocked(problem.into())))
+    }
+
+    fn cascades(&self, watched: &Watched) -> BTreeMap<String, Cascades> {
+        let schema = &self.database.schema;
+        schema
+            .tables_around(watched)
+            .into_iter()
+            .map(|(name, _)| (name.into(), schema.cascades(name, watched)))
+            .collect()
     }
 
     async fn tail(&self, watched: &Watched) -> Result<Box<dyn Feed>> {

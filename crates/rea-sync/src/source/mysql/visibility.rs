@@ -4,6 +4,8 @@
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+use serde::{Deserialize, Serialize};
+
 use super::connection::{Flavor, Lease, Pool, Session};
 use super::gtid::Gtids;
 use crate::error::{Error, Result};
@@ -13,7 +15,7 @@ const WAIT: Duration = Duration::from_secs(10);
 const BEGIN: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
 
 /// A binlog file's number, and an offset in it.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct Coordinates(pub u64, pub u64);
 
 impl Coordinates {
@@ -47,6 +49,12 @@ impl Told {
         mark.version += 1;
         mark.gtids.add_all(gtids);
         mark.coordinates = mark.coordinates.max(coordinates);
+    }
+
+    /// What `add` has been given, if anything.
+    pub fn all(&self) -> Option<(Gtids, Coordinates)> {
+        let mark = self.mark();
+        (mark.version > 0).then(|| (mark.gtids.clone(), mark.coordinates))
     }
 
     pub fn gtids(&self) -> String {

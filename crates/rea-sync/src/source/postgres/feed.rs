@@ -21,7 +21,7 @@ use super::visibility::{Commits, Snapshot};
 use super::walsender::{Failure, Streamed, WalSender};
 use crate::error::{Error, Result};
 use crate::plan::Watched;
-use crate::source::{Feed, Following, Page, Position};
+use crate::source::{Detail, Feed, Following, Page, Position};
 
 const PAGE_CHANGES: usize = 8_000;
 /// A page of changes that all belong to other tables must end too.
@@ -68,6 +68,7 @@ pub(super) async fn follow(
     database: Arc<Database>,
     watched: &Watched,
     saved: Option<Position>,
+    detail: Detail,
 ) -> Result<Following> {
     let (server, slot) = (&database.schema.server, &database.schema.slot_name);
     let kept_from = Slot::ready(&database.admin, slot).await?;
@@ -79,7 +80,7 @@ pub(super) async fn follow(
     let (lsn, xids) = saved.map_or((kept_from, Vec::new()), |saved| (saved.lsn, saved.xids));
     database.visibility.add(Commits { lsn, xids });
     let stream = WalSender::open(&database.servers.primary).await?;
-    let feed = PostgresFeed::start(&database, watched, stream, slot, lsn).await?;
+    let feed = PostgresFeed::start(&database, watched, stream, slot, lsn, detail).await?;
     Ok(Following { position: feed.position(), feed: Box::new(feed), is_continuous })
 }
 
@@ -90,7 +91,7 @@ pub(super) async fn tail(database: Arc<Database>, watched: &Watched) -> Result<B
     let create =
         format!("CREATE_REPLICATION_SLOT {slot} TEMPORARY LOGICAL pgoutput (SNAPSHOT 'nothing')");
     stream.execute(&create).await.map_err(|failure| failure.explain(address))?;
-    Ok(Box::new(PostgresFeed::start(&database, watched, stream, &slot, 0).await?))
+    Ok(Box::new(PostgresFeed::start(&database, watched, stream, &slot, 0, Detail::Rows).await?))
 }
 
 impl PostgresFeed {
@@ -100,6 +101,7 @@ impl PostgresFeed {
         mut stream: WalSender,
         slot: &str,
         lsn: u64,
+        detail: Detail,
     ) -> Result<Self> {
         let (address, schema) = (&database.servers.primary, &database.schema);
         let start = format!(
@@ -114,7 +116,7 @@ impl PostgresFeed {
             watched: watched.clone(),
             stream: Some(stream),
             owns_the_slot,
-            decoder: Decoder::new(schema, watched, lsn, !owns_the_slot),
+            decoder: Decoder::new(schema, watched, lsn, detail),
             offered: lsn,
             confirmed: lsn,
             next_tick: Instant::now() + TICK,

@@ -20,14 +20,14 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{Dialect, Feed, Following, IndexAccess, Position, Source, WatchAccess, server};
+use super::{Detail, Dialect, Feed, Following, IndexAccess, Position, Source, WatchAccess, server};
 use crate::config::Servers;
 use crate::error::{Error, Result};
 use crate::plan::{Catalog, Plan, Watch, Watched};
 use connection::Connection;
 use reader::{Pool, Reader};
 use schema::Schema;
-use visibility::Visibility;
+use visibility::{Commits, Visibility};
 
 struct Postgres {
     database: Arc<Database>,
@@ -109,8 +109,55 @@ impl Source for Postgres {
         setup::apply(&self.database.servers.primary, &script).await
     }
 
-    async fn follow(&self, watched: &Watched, saved: Option<Position>) -> Result<Following> {
-        feed::follow(self.database.clone(), watched, saved).await
+    async fn follow(
+        &self,
+        watched: &Watched,
+        saved: Option<Position>,
+        shows: bool,
+    ) -> Result<Following> {
+        feed::follow(self.database.clone(), watched, saved, Detail::of_following(shows)).await
+    }
+
+    fn told(&self) -> Position {
+        Position::new(&self.database.visibility.pending())
+    }
+
+    fn heed(&self, told: &Position) {
+        told.read().into_iter().for_each(|commits| self.database.visibility.add_repeated(commits));
+    }
+
+    /// Only those that still hold their locks can be unseen; any other number may be no transaction at all.
+    async fn heed_all(&self, xids: &[u32]) -> Result<()> {
+        let query = "SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END - '0/0'; \
+                     SELECT transactionid FROM pg_locks WHERE locktype = 'transactionid' AND granted";
+        let found = self.database.admin.texts(query).await?;
+        let mut numbers = found.iter().filter_map(|row| row.get(0)?.parse::<u64>().ok());
+        let lsn = numbers.next().unwrap_or(0);
+        let xids = numbers.map(|xid| xid as u32).filter(|xid| xids.contains(xid)).collect();
+        self.database.visibility.add_repeated(Commits { lsn, xids });
+        Ok(())
+    }
+
+    fn incarnation(&self) -> String {
+        self.database.schema.server.started.clone()
+    }
+
+    fn obstacles_to_messages(&self, watched: &Watched) -> Vec<Error> {
+        let of_table = |(name, carried)| {
+            let table = self.database.schema.table(name);
+            let lacks_links = table.kind != "p" && !setup::identifies(table, carried);
+            lacks_links.then(|| {
+                Error::Blocked(format!(
+                    "messages cannot hold the old values of the link columns of `{name}`; run: ALTER TABLE {} REPLICA IDENTITY FULL;",
+                    table.sql_name
+                ))
+            })
+        };
+        watched
+            .iter()
+            .map(|(name, carried)| (name.as_str(), carried))
+            .filter_map(of_table)
+            .collect()
     }
 
     async fn tail(&self, watched: &Watched) -> Result<Box<dyn Feed>> {

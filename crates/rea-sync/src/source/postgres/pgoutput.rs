@@ -11,12 +11,11 @@ use super::schema::Schema;
 use super::visibility::Commits;
 use super::walsender::EPOCH_MICROS;
 use crate::plan::{Unlogged, Watched};
-use crate::source::{Change, RowChange, Shape};
+use crate::source::{Change, Detail, RowChange, Shape};
 use crate::value::Value;
 
 pub(super) struct Decoder {
-    /// Whether changes carry every column, as JSON.
-    is_for_showing: bool,
+    detail: Detail,
     watched: Watched,
     /// By oid, the watched tables that a relation's rows belong to. A name in the log may be an old one.
     tables: HashMap<u32, Vec<String>>,
@@ -41,6 +40,7 @@ struct Transaction {
 /// How a relation's rows are read, as of its last description in the log.
 struct Reading {
     shape: Arc<Shape>,
+    is_shown: bool,
     /// For each of the shape's columns. `None` if the relation then lacked one.
     carried: Option<Vec<Carried>>,
 }
@@ -89,7 +89,7 @@ fn tuple<'a>(message: &mut &'a [u8]) -> Option<Tuple<'a>> {
 }
 
 impl Decoder {
-    pub fn new(schema: &Schema, watched: &Watched, lsn: u64, is_for_showing: bool) -> Self {
+    pub fn new(schema: &Schema, watched: &Watched, lsn: u64, detail: Detail) -> Self {
         let mut tables = HashMap::<u32, Vec<String>>::default();
         for table in watched.keys() {
             schema
@@ -99,7 +99,7 @@ impl Decoder {
         }
         let (readings, transaction, changes, commits) = Default::default();
         Self {
-            is_for_showing,
+            detail,
             watched: watched.clone(),
             tables,
             readings,
@@ -160,9 +160,9 @@ impl Decoder {
             columns.push((name.to_owned(), flags & 1 == 1, of_type));
         }
         let compared = Vec::from_iter(columns.iter().map(|(name, ..)| name.clone()));
-        let reading = |table: &String| {
+        let reading = |(table, &is_shown): (&String, &bool)| {
             let watched = || self.watched[table].iter().cloned().collect();
-            let names = if self.is_for_showing { compared.clone() } else { watched() };
+            let names = if is_shown { compared.clone() } else { watched() };
             let find = |wanted: &String| {
                 let place = compared.iter().position(|name| name == wanted)?;
                 Some(Carried {
@@ -173,9 +173,13 @@ impl Decoder {
             };
             let carried = names.iter().map(find).collect();
             let shape = Shape { table: table.clone(), columns: names, compared: compared.clone() };
-            Reading { shape: Arc::new(shape), carried }
+            Reading { shape: Arc::new(shape), is_shown, carried }
         };
-        let readings = self.tables.get(&oid).into_iter().flatten().map(reading).collect();
+        let tables = self.tables.get(&oid).into_iter().flatten();
+        let readings = tables
+            .flat_map(|table| std::iter::repeat(table).zip(self.detail.forms()))
+            .map(reading)
+            .collect();
         self.readings.insert(oid, readings);
         self.has_met_stranger |= !schema.relations.contains_key(&oid);
         Some(())
@@ -199,7 +203,7 @@ impl Decoder {
         }
         let committed_ms = Some(note(self.transaction.as_mut()?, &mut self.commits));
         for reading in readings {
-            let change = reading.change(kind, &images, committed_ms, self.is_for_showing);
+            let change = reading.change(kind, &images, committed_ms);
             self.changes.push(change.map_or_else(
                 || Change::Unlogged {
                     table: reading.shape.table.clone(),
@@ -244,8 +248,8 @@ impl Reading {
         kind: u8,
         Images { old, is_old_whole, new }: &Images<'_>,
         committed_ms: Option<i64>,
-        is_for_showing: bool,
     ) -> Option<RowChange> {
+        let is_shown = self.is_shown;
         let known = |cell: &Cell<'_>| *cell != Cell::Unchanged;
         // With no old image, an update has left the identity as it was.
         let before = |column: &Carried| {
@@ -260,9 +264,9 @@ impl Reading {
             let text = match cell {
                 Some(Cell::Text(bytes)) => Some(str::from_utf8(bytes).ok()?),
                 Some(_) => None,
-                None => return is_for_showing.then_some(Value::Null),
+                None => return is_shown.then_some(Value::Null),
             };
-            if !is_for_showing {
+            if !is_shown {
                 return column.of_type.value(text).ok();
             }
             let mut json = Vec::new();
@@ -292,6 +296,13 @@ impl Reading {
                 .map(|(_, place)| place)
                 .collect()
         });
-        Some(RowChange { shape: self.shape.clone(), before, after, changed, committed_ms })
+        Some(RowChange {
+            shape: self.shape.clone(),
+            before,
+            after,
+            changed,
+            committed_ms,
+            is_shown,
+        })
     }
 }

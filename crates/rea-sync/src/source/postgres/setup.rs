@@ -145,7 +145,7 @@ impl Publication {
 }
 
 /// Whether the log holds the old values of these columns.
-fn identifies(table: &Relation, carried: &BTreeSet<String>) -> bool {
+pub(super) fn identifies(table: &Relation, carried: &BTreeSet<String>) -> bool {
     let covers = |(_, columns): &(String, Vec<String>)| carried.iter().all(|c| columns.contains(c));
     table.identity == "f" || table.identity_index.as_ref().is_some_and(covers)
 }

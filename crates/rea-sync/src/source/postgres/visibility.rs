@@ -32,6 +32,17 @@ impl Visibility {
         commits.xids.extend(more.xids);
     }
 
+    /// For a process with no feed, which is told of each commit until someone has seen it. Reads from a
+    /// replica forget none, so the oldest must go.
+    pub fn add_repeated(&self, more: Commits) {
+        const KEPT: usize = 16_384;
+        let mut commits = lock(&self.0);
+        let surplus = commits.xids.len().saturating_sub(KEPT);
+        commits.xids.drain(..surplus);
+        drop(commits);
+        self.add(more);
+    }
+
     pub fn pending(&self) -> Commits {
         lock(&self.0).clone()
     }

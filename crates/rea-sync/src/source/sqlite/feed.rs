@@ -19,7 +19,7 @@ use super::sql;
 use super::triggers::{LEADING_COLUMNS, SETUP, parse_shape};
 use crate::error::{Error, Result};
 use crate::lock;
-use crate::source::{Change, Feed, Following, Page, Position, RowChange, Shape};
+use crate::source::{Change, Detail, Feed, Following, Page, Position, RowChange, Shape};
 
 const PAGE_ROWS: usize = 4_096;
 const POLL_WHILE_BUSY: Duration = Duration::from_millis(5);
@@ -56,8 +56,9 @@ struct Reader {
     pruned_below: u64,
     /// When pruning last found a transaction open, in this lull.
     gave_way: Option<Instant>,
-    /// Without one the changes are only for showing.
+    /// Without one nothing is pruned.
     claim: Option<Claim>,
+    detail: Detail,
 }
 
 pub(super) async fn follow(
@@ -65,6 +66,7 @@ pub(super) async fn follow(
     table: String,
     claim: Option<Claim>,
     saved: Option<Position>,
+    detail: Detail,
 ) -> Result<Following> {
     blocking(move || {
         let mut reader = Reader {
@@ -79,6 +81,7 @@ pub(super) async fn follow(
             pruned_below: 0,
             gave_way: None,
             claim,
+            detail,
         };
         let has_rows = reader.start(saved.as_ref()).map_err(|error| database.explain(&error))?;
         if !has_rows {
@@ -180,19 +183,28 @@ impl Reader {
                 None => self.shapes.entry(json.into()).or_insert(parse_shape(json).map(Arc::new)),
             };
             let shape = shape.clone().ok_or(rusqlite::Error::InvalidColumnName(json.into()))?;
-            let image = |first| {
-                let columns = (LEADING_COLUMNS + first..).step_by(2).take(shape.columns.len());
-                match self.claim {
-                    Some(_) => values(row, columns),
-                    None => columns.map(|column| Ok(shown(row.get_ref(column)?))).collect(),
-                }
-            };
-            let (before, after) = (
-                (op != "I").then(|| image(0)).transpose()?,
-                (op != "D").then(|| image(1)).transpose()?,
-            );
-            let (changed, committed_ms) = (None, None);
-            changes.push(Change::Row(RowChange { shape, before, after, changed, committed_ms }));
+            for &is_shown in self.detail.forms() {
+                let image = |first| {
+                    let columns = (LEADING_COLUMNS + first..).step_by(2).take(shape.columns.len());
+                    match is_shown {
+                        false => values(row, columns),
+                        true => columns.map(|column| Ok(shown(row.get_ref(column)?))).collect(),
+                    }
+                };
+                let (before, after) = (
+                    (op != "I").then(|| image(0)).transpose()?,
+                    (op != "D").then(|| image(1)).transpose()?,
+                );
+                let (shape, changed, committed_ms) = (shape.clone(), None, None);
+                changes.push(Change::Row(RowChange {
+                    shape,
+                    before,
+                    after,
+                    changed,
+                    committed_ms,
+                    is_shown,
+                }));
+            }
         }
         let position = (self.seq > from).then(|| self.position());
         Ok(Some(Page { changes, position, offset: self.seq }))
@@ -292,7 +304,7 @@ impl Feed for SqliteFeed {
             self.database.refuse_stale_wal()?;
         }
         self.last_read = page.as_ref().map_or(self.last_read, |page| page.offset);
-        self.has_more = page.as_ref().is_some_and(|page| page.changes.len() == PAGE_ROWS);
+        self.has_more = page.as_ref().is_some_and(|page| page.changes.len() >= PAGE_ROWS);
         Ok(page)
     }
 

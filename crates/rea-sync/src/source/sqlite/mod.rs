@@ -20,7 +20,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{Dialect, Feed, Following, IndexAccess, Position, Source, WatchAccess};
+use super::{Detail, Dialect, Feed, Following, IndexAccess, Position, Source, WatchAccess};
 use crate::build::{ChunkReader, Chunked};
 use crate::error::{Error, Result};
 use crate::plan::{Catalog, Plan, Watch, Watched};
@@ -86,6 +86,10 @@ impl Source for Sqlite {
         self.triggers().require(watched, &self.database.path).err().into_iter().collect()
     }
 
+    fn incarnation(&self) -> String {
+        self.database.schema.version.to_string()
+    }
+
     fn advice(&self) -> Vec<String> {
         let wal = format!(
             "{} is not in WAL mode, so rea's reads can make the application's writes wait; `rea setup` switches it",
@@ -112,14 +116,23 @@ impl Source for Sqlite {
         Ok(())
     }
 
-    async fn follow(&self, _: &Watched, saved: Option<Position>) -> Result<Following> {
+    async fn follow(&self, _: &Watched, saved: Option<Position>, shows: bool) -> Result<Following> {
         let claim = Claim::take(&self.database.path, &self.deployment)?;
-        feed::follow(self.database.clone(), self.triggers().table, Some(claim), saved).await
+        feed::follow(
+            self.database.clone(),
+            self.triggers().table,
+            Some(claim),
+            saved,
+            Detail::of_following(shows),
+        )
+        .await
     }
 
     /// The change table holds keys and links only.
     async fn tail(&self, _: &Watched) -> Result<Box<dyn Feed>> {
-        Ok(feed::follow(self.database.clone(), self.triggers().table, None, None).await?.feed)
+        Ok(feed::follow(self.database.clone(), self.triggers().table, None, None, Detail::Rows)
+            .await?
+            .feed)
     }
 }
 

@@ -142,6 +142,7 @@ impl Schema {
                 tables: linked.collect(),
                 others,
                 default_schema: Some("main".into()),
+                is_untyped: false,
             },
             tables,
             triggers,

@@ -9,20 +9,11 @@ use std::sync::Arc;
 
 use super::bytes::Parsed;
 use super::table_map::{Columns, Storage, TableMap};
-use crate::plan::{Unlogged, Watched};
-use crate::source::Shape;
+use crate::plan::{Cascades, Effect, Unlogged, Watched};
 use crate::source::mysql::Database;
 use crate::source::mysql::form::Form;
-use crate::source::mysql::schema::{Calls, Cascades, Effect, Naming, Table};
-
-/// What a change carries.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(in crate::source::mysql) enum Detail {
-    /// The watched columns, as keys and links.
-    Links,
-    /// Every column, as JSON.
-    Rows,
-}
+use crate::source::mysql::schema::{Calls, Naming, Table};
+use crate::source::{Detail, Shape};
 
 /// The watched tables, and those whose changes cascade to them.
 pub(super) struct Interests {
@@ -43,14 +34,15 @@ pub(super) struct Interest {
 /// One version of an interesting table.
 pub(super) struct Layout {
     pub storages: Vec<Storage>,
-    pub picking: Option<Picking>,
+    /// One for each time that a change comes.
+    pub pickings: Vec<Picking>,
     pub of_delete: Vec<Effect>,
     /// As in [`Cascades`], by places in the row.
     pub of_update: Vec<(Vec<usize>, Vec<Effect>)>,
 }
 
 pub(super) struct Picking {
-    pub detail: Detail,
+    pub is_shown: bool,
     pub shape: Arc<Shape>,
     /// The places of `Shape::columns` and of `Shape::compared`.
     pub carried: Vec<(usize, Form)>,
@@ -116,30 +108,31 @@ impl Interests {
         let of_update = cascades.of_update.iter().map(|(columns, effects)| {
             Some((columns.iter().map(place).collect::<Option<_>>()?, effects.clone()))
         });
-        let picking = match watched {
-            None => None,
-            Some(watched) => {
-                // This leaves out the server's hidden columns.
-                let known = || names.iter().filter_map(|name| table.column(name));
-                let columns: Vec<_> = match self.detail {
-                    Detail::Links => watched.iter().cloned().collect(),
-                    Detail::Rows => known().map(|column| column.name.clone()).collect(),
-                };
-                // The server need not compute a virtual column for the binlog.
-                let compared =
-                    known().filter(|column| !column.is_virtual || self.detail == Detail::Rows);
-                let compared: Vec<_> = compared.map(|column| column.name.clone()).collect();
-                let carry = |name: &String| Some((place(name)?, table.column(name)?.form.clone()));
-                Some(Picking {
-                    detail: self.detail,
-                    carried: columns.iter().map(carry).collect::<Option<_>>()?,
-                    compared: compared.iter().filter_map(place).collect(),
-                    shape: Arc::new(Shape { table: name.into(), columns, compared }),
-                })
-            }
+        let picking = |(watched, &is_shown): (&BTreeSet<String>, &bool)| {
+            // This leaves out the server's hidden columns.
+            let known = || names.iter().filter_map(|name| table.column(name));
+            let columns: Vec<_> = match is_shown {
+                false => watched.iter().cloned().collect(),
+                true => known().map(|column| column.name.clone()).collect(),
+            };
+            // The server need not compute a virtual column for the binlog.
+            let compared = known().filter(|column| !column.is_virtual || is_shown);
+            let compared: Vec<_> = compared.map(|column| column.name.clone()).collect();
+            let carry = |name: &String| Some((place(name)?, table.column(name)?.form.clone()));
+            Some(Picking {
+                is_shown,
+                carried: columns.iter().map(carry).collect::<Option<_>>()?,
+                compared: compared.iter().filter_map(place).collect(),
+                shape: Arc::new(Shape { table: name.into(), columns, compared }),
+            })
         };
         Some(Layout {
-            picking,
+            pickings: watched
+                .iter()
+                .cycle()
+                .zip(self.detail.forms())
+                .map(picking)
+                .collect::<Option<_>>()?,
             of_delete: cascades.of_delete.clone(),
             of_update: of_update.collect::<Option<_>>()?,
             storages,

@@ -31,9 +31,9 @@ use super::visibility;
 use crate::error::{Error, Result};
 use crate::plan::Watched;
 use crate::source::Change;
+use crate::source::Detail;
 use event::Event;
 use expiry::ExpiryAlarm;
-pub(super) use layout::Detail;
 use stream::kind;
 pub(super) use stream::{Fault, File, Stream};
 use transactions::{Decoder, Doubt};
@@ -180,7 +180,7 @@ impl Reader {
             let (gtids, coordinates) = self.decoder.reach();
             told.add(&gtids, coordinates);
         }
-        if let Some(oldest) = output.oldest.filter(|_| self.detail == Detail::Links) {
+        if let Some(oldest) = output.oldest.filter(|_| self.detail != Detail::Rows) {
             self.expiry.check(&self.database, oldest).await?;
         }
         for xid in output.committed_xids.iter().filter(|_| settings.flavor == Flavor::Mariadb) {

@@ -3,11 +3,11 @@
 use mysql_async::Value as Cell;
 
 use super::bytes::{Bytes, Parsed, has_bit};
-use super::layout::{Detail, Layout, Picking};
+use super::layout::{Layout, Picking};
 use super::table_map::Storage;
 use super::{cell, shown};
+use crate::plan::Effect;
 use crate::source::mysql::key;
-use crate::source::mysql::schema::Effect;
 use crate::source::{Change, RowChange};
 use crate::value::Value;
 
@@ -89,7 +89,7 @@ impl<'a> RowsEvent<'a> {
         let is_update = matches!(self.operation, Operation::Update | Operation::PartialUpdate);
         let mut unfired =
             Vec::from_iter(layout.of_update.iter().filter(|_| is_update && self.hides_cascades));
-        if layout.picking.is_none() && unfired.is_empty() {
+        if layout.pickings.is_empty() && unfired.is_empty() {
             return Ok(outcome);
         }
         if bytes.packed()? != width {
@@ -122,7 +122,7 @@ impl<'a> RowsEvent<'a> {
                     .cascades
                     .extend(unfired.extract_if(.., fires).map(|(_, effects)| &effects[..]));
             }
-            if let Some(picking) = &layout.picking {
+            for picking in &layout.pickings {
                 match picking.change(&layout.storages, self.operation, &one, &other) {
                     Some(row) => changes
                         .push(Change::Row(RowChange { committed_ms: Some(committed_ms), ..row })),
@@ -207,7 +207,14 @@ impl Picking {
                 (Some(first), Some(self.values(storages, newest)?), changed)
             }
         };
-        Some(RowChange { shape: self.shape.clone(), before, after, changed, committed_ms: None })
+        Some(RowChange {
+            shape: self.shape.clone(),
+            before,
+            after,
+            changed,
+            committed_ms: None,
+            is_shown: self.is_shown,
+        })
     }
 
     fn values<'a>(
@@ -222,11 +229,9 @@ impl Picking {
                 Slot::Null => Some(Cell::NULL),
                 Slot::Stored(stored) => cell::decode(storages[*place], form, stored),
             };
-            values.push(match self.detail {
-                Detail::Links => key::read(form, &cell?)?,
-                Detail::Rows => {
-                    cell.and_then(|cell| shown::show(form, cell)).unwrap_or(Value::Null)
-                }
+            values.push(match self.is_shown {
+                false => key::read(form, &cell?)?,
+                true => cell.and_then(|cell| shown::show(form, cell)).unwrap_or(Value::Null),
             });
         }
         Some(values)

@@ -4,18 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{Action, Reference, Schema, Table};
-use crate::plan::{Unlogged, Watched};
-
-/// A watched table, and how it has changed.
-pub(in crate::source::mysql) type Effect = (String, Unlogged);
-
-/// What follows from a change to one table's rows, however many keys away.
-#[derive(Debug, Default)]
-pub(in crate::source::mysql) struct Cascades {
-    pub of_delete: Vec<Effect>,
-    /// Each follows from a change to any of its columns.
-    pub of_update: Vec<(Vec<String>, Vec<Effect>)>,
-}
+use crate::plan::{Cascades, Effect, Unlogged, Watched};
 
 /// A table, and the columns that were changed, or `None` where rows were deleted.
 type Cause<'a> = (&'a str, Option<&'a [String]>);

@@ -11,7 +11,6 @@ use std::sync::Arc;
 use super::connection::quote;
 use super::form::Form;
 use crate::plan::{self, Catalog, ForeignKey, Watched};
-pub(super) use cascade::{Cascades, Effect};
 
 #[derive(Debug, Default)]
 pub(super) struct Schema {
@@ -143,6 +142,7 @@ impl Schema {
             tables: self.tables.iter().map(table).collect(),
             others: self.others.clone(),
             default_schema: Some(self.naming.database.clone()),
+            is_untyped: false,
         }
     }
 

@@ -13,7 +13,7 @@ use mysql_common::io::ParseBuf;
 use super::bytes::{Bytes, Parsed};
 use super::event::{Event, HEADER_BYTES};
 use super::expiry::Written;
-use super::layout::{Detail, Interests, Layout};
+use super::layout::{Interests, Layout};
 use super::rows::RowsEvent;
 use super::savepoints::Savepoints;
 use super::statement::Statement;
@@ -21,11 +21,12 @@ use super::stream::{File, kind};
 use super::table_map::TableMap;
 use super::xa::{Branch, MAX_HELD_CHANGES};
 use super::{PAGE_CHANGES, Place};
+use crate::plan::Effect;
 use crate::plan::Watched;
 use crate::source::Change;
+use crate::source::Detail;
 use crate::source::mysql::Database;
 use crate::source::mysql::gtid::{Gtid, Gtids};
-use crate::source::mysql::schema::Effect;
 use crate::source::mysql::visibility::Coordinates;
 
 /// Tables get new ids as the server reopens them, so those that are remembered must be let go.
@@ -147,7 +148,7 @@ impl Decoder {
         if let Some(branch) = &mut self.transaction.branch {
             let room = MAX_HELD_CHANGES.saturating_sub(self.held.values().map(Vec::len).sum());
             branch.hold(self.output.changes.drain(first_new..), room);
-        } else if self.interests.detail == Detail::Rows {
+        } else if self.interests.detail != Detail::Links {
             self.transaction.savepoints.hold(&mut self.output.changes, first_new);
         }
         Ok(())

@@ -2,7 +2,7 @@
 
 use super::{Decoder, Doubt};
 use crate::plan::Unlogged;
-use crate::source::mysql::binlog::layout::Detail;
+use crate::source::Detail;
 use crate::source::mysql::binlog::statement::Statement;
 use crate::source::mysql::binlog::xa::Branch;
 
@@ -37,7 +37,7 @@ impl Decoder {
                 self.output.committed_xids.extend((!tables.is_empty()).then_some(xid));
                 self.commit_branch(changes, tables, committed_ms);
             }
-            Statement::Savepoint(name) if interests.detail == Detail::Rows => {
+            Statement::Savepoint(name) if interests.detail != Detail::Links => {
                 transaction.savepoints.set(name)
             }
             Statement::RollbackTo(name) => transaction.savepoints.roll_back_to(&name),

@@ -1,5 +1,7 @@
 //! A source's row changes as they come, for people and other programs to read.
 
+mod publishing;
+
 use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
@@ -7,11 +9,12 @@ use rea_bus::Bus;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use crate::config::{Config, IndexConfig, Location, SourceConfig};
+use crate::config::{Config, IndexConfig, SourceConfig};
 use crate::error::{Error, Result, suggest};
 use crate::plan::{Outline, Unlogged};
 use crate::source::{self, Change, Feed};
 use crate::value::Value;
+pub(crate) use publishing::published;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
@@ -179,12 +182,7 @@ impl Changes {
                 }
             }
         };
-        let database = match &source.location {
-            Location::Sqlite(path) => path.file_stem().unwrap_or_default().to_string_lossy().into(),
-            Location::Postgres(servers) | Location::Mysql(servers) => {
-                servers.primary.database.clone()
-            }
-        };
+        let database = source.location.database();
         let timestamp = committed_ms.unwrap_or_else(|| jiff::Timestamp::now().as_millisecond());
         let trace_id = fastrand::i64(1..).to_string();
         Some(RowChange { database, table, kind, timestamp, trace_id, content, changed })
