@@ -106,6 +106,8 @@ pub(crate) struct Client {
 
 impl Client {
     pub fn new(settings: &Kafka) -> Result<Self, LogError> {
+        // Left to itself, OpenSSL frees its state when the process exits, under librdkafka's threads.
+        openssl_sys::init();
         let troubles = Troubles { brokers: settings.brokers().into(), last: Arc::default() };
         Ok(Self {
             producer: Producer::new(settings, &troubles)?,

@@ -94,8 +94,11 @@ async fn each_subscription_goes_on_where_it_left_off(home: Home) {
     let (topic, bus) = (home.open().await, Bus::new());
     let memory = bus.subscribe::<u32>(&home.topic).handle(|_| {}).unwrap();
     let (first, mut to_first) = listen(&topic, &bus, "first").await;
-    listen(&topic, &bus, "second").await.0.close().await.unwrap();
-    publish(&topic, 0..500).await;
+    let (second, mut to_second) = listen(&topic, &bus, "second").await;
+    publish(&topic, 0..1).await;
+    take(&mut to_second, 1).await;
+    second.close().await.unwrap();
+    publish(&topic, 1..500).await;
     assert_eq!(take(&mut to_first, 500).await, Vec::from_iter(0..500));
     first.close().await.unwrap();
     publish(&topic, 500..600).await;
@@ -105,7 +108,7 @@ async fn each_subscription_goes_on_where_it_left_off(home: Home) {
     let ((_first, mut to_first), (_second, mut to_second)) =
         (listen(&topic, &bus, "first").await, listen(&topic, &bus, "second").await);
     assert_eq!(take(&mut to_first, 100).await, Vec::from_iter(500..600));
-    assert_eq!(take(&mut to_second, 600).await, Vec::from_iter(0..600));
+    assert_eq!(take(&mut to_second, 599).await, Vec::from_iter(1..600));
     assert_eq!(memory.close().await.counts.handled, 0);
 }
 

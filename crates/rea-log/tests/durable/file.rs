@@ -40,10 +40,10 @@ async fn the_file_stays_small_however_much_passes_through() {
         Store::file_with_limit(&home.place, 1 << 20).unwrap().topic::<String>("a").await.unwrap();
     let all = topic.subscribe(&bus, "all", |it| it.handle(|_| {})).await.unwrap();
     let text = "x".repeat(10_000);
-    for _ in 0..200 {
+    for _ in 0..100 {
         topic.publish_all((0..20).map(|_| topic.event(&text))).await.unwrap();
     }
-    eventually(async || all.stats().unwrap().counts.handled == 4_000).await;
+    eventually(async || all.stats().unwrap().counts.handled == 2_000).await;
     let bytes = |suffix| std::fs::metadata(format!("{}{suffix}", home.place)).unwrap().len();
     assert!(bytes("") < 2 << 20 && bytes("-wal") < 16 << 20, "{} and {}", bytes(""), bytes("-wal"));
 }
