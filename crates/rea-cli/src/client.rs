@@ -158,9 +158,11 @@ impl<'a> Client<'a> {
                 Err(cause) => cause,
             };
             if began.elapsed() > STARTING {
-                return Err(failed(format!(
-                    "the service is not running ({not_running}); start it with `rea run`"
-                )));
+                let fix = match self.config.shares_its_log() {
+                    true => "run this command beside the process that captures, or start one",
+                    false => "start it with `rea run`",
+                };
+                return Err(failed(format!("the service is not running ({not_running}); {fix}")));
             }
             tokio::time::sleep(ASK_AGAIN).await;
         }

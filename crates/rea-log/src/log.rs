@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use tokio::sync::{oneshot, watch};
 
 use crate::shared::Lead;
-use crate::store::Store;
+use crate::store::{PAGE, Store};
 use crate::writer::{self, Request, Totals, Watchers};
 use crate::{Commit, Entry, LogError, lock};
 
@@ -56,7 +56,11 @@ pub struct Backlog {
 impl Log {
     /// Opens the file, or creates it.
     pub fn open(path: &Path) -> Result<Self, LogError> {
-        let (store, reader) = (Store::open(path)?, Store::open(path)?);
+        Self::open_with_pages(path, PAGE)
+    }
+
+    pub(crate) fn open_with_pages(path: &Path, page_bytes: u64) -> Result<Self, LogError> {
+        let (store, reader) = (Store::open_with_pages(path, page_bytes)?, Store::open(path)?);
         let (requests, queue) = mpsc::channel();
         let watchers = Arc::<Watchers>::default();
         let totals = store.totals().map_err(|error| LogError::from_sqlite(path, &error))?;

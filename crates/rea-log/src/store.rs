@@ -11,6 +11,9 @@ use crate::{Amount, Backlog, Entry, LogError, Record};
 /// Stored as `user_version`. Raise it, with a migration here, when `SCHEMA` changes.
 const FORMAT: u32 = 1;
 
+pub(crate) const PAGE: u64 = 4_096;
+const CHECKPOINT_BYTES: u64 = 1_000 * PAGE;
+
 const SCHEMA: &str = "
     CREATE TABLE entry (
         number INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -55,7 +58,6 @@ const SCHEMA: &str = "
 
 /// About what a key takes on disk, with this value.
 pub fn key_bytes(key: &str, value: &[u8]) -> u64 {
-    const PAGE: u64 = 4_096;
     let bytes = 64 + (key.len() + value.len()) as u64;
     // SQLite moves the rest of a longer row to pages of its own.
     if bytes > PAGE / 4 - 64 { bytes + PAGE } else { bytes }
@@ -65,6 +67,14 @@ pub(crate) struct Store(Connection);
 
 impl Store {
     pub(crate) fn open(path: &Path) -> std::result::Result<Self, LogError> {
+        Self::open_with_pages(path, PAGE)
+    }
+
+    /// A file keeps the size of pages that it was created with.
+    pub(crate) fn open_with_pages(
+        path: &Path,
+        page_bytes: u64,
+    ) -> std::result::Result<Self, LogError> {
         let failed = |error| LogError::from_sqlite(path, &error);
         let connection = Connection::open(path).map_err(failed)?;
         let found = connection
@@ -75,11 +85,12 @@ impl Store {
         }
         // FULL, because a source forgets its changes once they are here. An entry is written once and
         // read once, so a small cache does.
-        connection
-            .execute_batch(
-                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -512",
-            )
-            .map_err(failed)?;
+        let settings = format!(
+            "PRAGMA page_size = {page_bytes}; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
+             PRAGMA cache_size = -512; PRAGMA wal_autocheckpoint = {}",
+            CHECKPOINT_BYTES / page_bytes
+        );
+        connection.execute_batch(&settings).map_err(failed)?;
         if found == 0 {
             let create = format!("BEGIN; {SCHEMA} PRAGMA user_version = {FORMAT}; COMMIT");
             connection.execute_batch(&create).map_err(failed)?;

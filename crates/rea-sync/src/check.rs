@@ -58,10 +58,10 @@ pub struct IndexCheck {
 /// Connects to each source and sink, checks each definition and the setup, and builds a sample document.
 pub async fn check(config: &Config) -> CheckReport {
     let mut report = CheckReport::default();
-    let publishing =
-        config.used_sources().filter_map(|source| Some(&source.publishing.as_ref()?.kafka));
-    for kafka in config.kafka.iter().chain(publishing) {
-        report.note(fleet::reach(config, kafka).await);
+    let log = config.kafka.iter().map(|kafka| (kafka, fleet::journal_topic(config)));
+    let publishing = config.used_sources().filter_map(|source| source.publishing.as_ref());
+    for (kafka, topic) in log.chain(publishing.map(|to| (&to.kafka, to.topic.clone()))) {
+        report.note(async { Ok(kafka.connect()?.partitions(&topic).await?) }.await);
     }
     for source in config.used_sources() {
         let Some(connection) = report.note(source::connect(source, &config.name).await) else {

@@ -41,6 +41,11 @@ pub(crate) fn generation_key(index: &str, number: u32) -> String {
     format!("{index}.{number}")
 }
 
+/// A topic: a source's row changes that are yet to be published.
+pub(crate) fn unpublished(source: &str) -> String {
+    format!("{source}/published")
+}
+
 /// A space: why each message that a source has passed over could not be read.
 pub(crate) fn unread_messages(source: &str) -> String {
     format!("{source}/unread")

@@ -44,13 +44,12 @@ fn through_rdkafka(brokers: &str, topic: &str) -> anyhow::Result<Rates> {
         .create()?;
     consumer.subscribe(&[topic])?;
     let (mut first, mut bytes) = (None, 0);
-    for _ in 0..EVENTS {
-        bytes += consumer
-            .poll(PATIENCE)
-            .context("a record is missing")??
-            .payload()
-            .map_or(0, <[u8]>::len) as u64;
-        first.get_or_insert_with(Instant::now);
+    let began = Instant::now();
+    while bytes < EVENTS * 64 && began.elapsed() < PATIENCE {
+        if let Some(record) = consumer.poll(PATIENCE) {
+            bytes += record?.payload().map_or(0, <[u8]>::len) as u64;
+            first.get_or_insert_with(Instant::now);
+        }
     }
     ensure!(bytes == EVENTS * 64, "the records held {bytes} bytes");
     Ok(Rates { stored, handled: rate(EVENTS, first.context("there were none")?.elapsed()) })

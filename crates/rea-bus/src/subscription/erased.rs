@@ -38,6 +38,7 @@ pub(crate) trait AnySubscriber: Send + Sync {
     fn begin_close(self: Arc<Self>);
     /// Ends it now, discarding what waits.
     fn end(self: Arc<Self>);
+    fn discard_waiting(self: Arc<Self>);
     fn hurry(self: Arc<Self>);
     fn set_capacity(self: Arc<Self>, capacity: usize) -> Result<(), SubscribeError>;
     /// `None` if it can meet `need` whether or not its running calls return.
@@ -121,6 +122,10 @@ impl<T: Payload> AnySubscriber for Subscriber<T> {
             state.mailbox.recall(&self.rules, &self.control, outbox);
             state.mailbox.end(outbox);
         });
+    }
+
+    fn discard_waiting(self: Arc<Self>) {
+        self.change(|state, outbox| state.mailbox.discard_waiting(&self.rules, outbox));
     }
 
     fn hurry(self: Arc<Self>) {

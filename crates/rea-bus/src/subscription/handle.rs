@@ -52,6 +52,15 @@ impl Subscription {
         self.subscriber.clone().set_capacity(capacity)
     }
 
+    /// Discards the tracked events that wait, for a retry too, and stays live. It is for a store whose
+    /// events have become another process's. Returns whether nothing waits or runs any more; until
+    /// then, call it again.
+    pub fn discard_waiting(&self) -> bool {
+        self.subscriber.clone().discard_waiting();
+        let counts = self.stats().counts;
+        counts.queued + counts.in_flight == 0
+    }
+
     /// Keeps it for the life of the bus.
     pub fn detach(mut self) {
         self.ends_on_drop = false;

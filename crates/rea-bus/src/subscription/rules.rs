@@ -51,7 +51,7 @@ pub enum Discard {
     Replaced,
     /// It outlived its time to live.
     Expired,
-    /// The subscription was dropped, or the bus shut down.
+    /// The subscription was dropped or emptied, or the bus shut down.
     Unsubscribed,
 }
 

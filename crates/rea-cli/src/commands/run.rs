@@ -82,6 +82,7 @@ pub async fn once(config: &Config, options: StartOptions, format: Format) -> Out
     };
     let waited = tokio::select! {
         waited = finished => waited,
+        cause = service.lost() => Err(cause.into()),
         never = show_progress(&service) => match never {},
         () = stop => Err(failed("stopped before catching up; the next run goes on from here")),
     };
@@ -117,6 +118,7 @@ pub(super) async fn through_a_service<T>(
     let (service, server) = start_in(data_dir, config, StartOptions::default()).await?;
     let done = tokio::select! {
         done = watched => done,
+        cause = service.lost() => Err(cause.into()),
         never = server.serve(service.clone(), None) => match never {},
     };
     service.stop().await;

@@ -163,6 +163,14 @@ pub(super) fn describe(indexes: &[IndexStatus]) -> String {
         );
     }
     text.extend(indexes.iter().flat_map(describe_upkeep));
+    for IndexStatus { name, unpublished, .. } in indexes {
+        if let Some(count @ 1..) = unpublished {
+            let _ = writeln!(
+                text,
+                "{name}: row changes of its source that wait to be published: {count}"
+            );
+        }
+    }
     for IndexStatus { name, state, last_error, parked, parked_documents, .. } in indexes {
         let label = if state.is_working() { "last error, which has passed" } else { "last error" };
         text.extend(

@@ -47,6 +47,11 @@ const GAUGES: &[Gauge] = &[
     ("rea_index_generation", "The generation that readers use.", |index| {
         Some(index.generation.into())
     }),
+    (
+        "rea_source_unpublished_changes",
+        "Row changes of the index's source that wait to be published.",
+        |index| Some(index.unpublished? as f64),
+    ),
     ("rea_source_retained_bytes", "WAL that the index's source keeps for rea.", |index| {
         Some(index.retained_bytes? as f64)
     }),

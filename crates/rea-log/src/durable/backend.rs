@@ -42,6 +42,14 @@ pub(super) trait Backend: Send + Sync {
 /// Its entries are pieces.
 #[async_trait]
 pub(super) trait Following: Cursor {
+    /// Returns when what it has handed out may be about to become another member's.
+    async fn recalled(&self) {
+        std::future::pending().await
+    }
+
+    /// Says that none of that is being handled any more. What was not acknowledged is read again.
+    async fn release(&self) {}
+
     /// Returns once what was acknowledged is stored, and another may follow.
     async fn finish(&self) -> Result<(), LogError>;
 }
@@ -70,7 +78,8 @@ impl<P> Handouts<P> {
     /// The places that had not been acknowledged before, in order.
     pub fn acknowledge(&self, through: u64) -> Vec<P> {
         let mut outstanding = lock(&self.0);
-        let count = through.saturating_sub(outstanding.acknowledged);
+        let count =
+            through.saturating_sub(outstanding.acknowledged).min(outstanding.places.len() as u64);
         outstanding.acknowledged += count;
         outstanding.places.drain(..count as usize).collect()
     }

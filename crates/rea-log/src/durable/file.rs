@@ -1,14 +1,15 @@
 //! Durable topics in a SQLite file. A row holds all the pieces that were published together.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::fs::{File, TryLockError};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use rea_bus::SubscribeError;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{OwnedMutexGuard, mpsc, oneshot};
 
 use super::DurableError;
 use super::backend::{Backend, Following, Handouts};
@@ -21,6 +22,10 @@ use crate::{Amount, Commit, Entry, Log, LogError, Record, encode, lock};
 const FORMAT: u32 = 1;
 /// A row is read whole, and reclaimed whole.
 const ROW_BYTES: usize = 256 << 10;
+/// SQLite makes several system calls for each page, and rows are large.
+const PAGE_BYTES: u64 = 16 << 10;
+const LOOK_AGAIN: Duration = Duration::from_millis(100);
+const LETS_GO_WITHIN: Duration = Duration::from_secs(1);
 
 pub(super) struct LogFile {
     log: Log,
@@ -50,7 +55,8 @@ struct FileTopic {
     is_full: AtomicBool,
     /// By subscription. It is held until a change is stored.
     places: tokio::sync::Mutex<BTreeMap<String, Place>>,
-    live: Mutex<BTreeSet<String>>,
+    /// By subscription. Its reader holds it.
+    live: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
 }
 
 impl LogFile {
@@ -71,7 +77,12 @@ impl LogFile {
                 )));
             }
         }
-        Ok(Self { log: Log::open(path)?, topic_bytes, topics: Default::default(), _locked: locked })
+        Ok(Self {
+            log: Log::open_with_pages(path, PAGE_BYTES)?,
+            topic_bytes,
+            topics: Default::default(),
+            _locked: locked,
+        })
     }
 
     async fn require_format(&self) -> Result<(), LogError> {
@@ -195,13 +206,7 @@ impl FileTopic {
         let mut changes = self.log().watch(&[&self.events, &self.letters]);
         // What is on its way counts twice for a moment, and no change of the log ends that.
         while !self.has_room() {
-            drop(
-                tokio::time::timeout(
-                    std::time::Duration::from_millis(100),
-                    Log::changed(&mut changes),
-                )
-                .await,
-            );
+            drop(tokio::time::timeout(LOOK_AGAIN, Log::changed(&mut changes)).await);
         }
         Ok(())
     }
@@ -234,8 +239,12 @@ impl FileTopic {
         Ok(place)
     }
 
-    fn in_use(&self, subscription: &str) -> DurableError {
-        SubscribeError::NameInUse(format!("{}/{subscription}", self.name)).into()
+    /// One that was just dropped lets go a moment later.
+    async fn claim(&self, subscription: &str) -> Result<OwnedMutexGuard<()>, DurableError> {
+        let name = lock(&self.live).entry(subscription.into()).or_default().clone();
+        let claimed = tokio::time::timeout(LETS_GO_WITHIN, name.lock_owned()).await;
+        claimed
+            .map_err(|_| SubscribeError::NameInUse(format!("{}/{subscription}", self.name)).into())
     }
 }
 
@@ -257,21 +266,23 @@ impl Backend for FileTopic {
         self: Arc<Self>,
         subscription: &str,
     ) -> Result<Box<dyn Following>, DurableError> {
-        if !lock(&self.live).insert(subscription.into()) {
-            return Err(self.in_use(subscription));
-        }
+        let _claim = self.claim(subscription).await?;
         let (read, handled, handouts) = Default::default();
-        let reader =
-            FileReader { topic: self, subscription: subscription.into(), read, handled, handouts };
+        let reader = FileReader {
+            topic: self,
+            subscription: subscription.into(),
+            read,
+            handled,
+            handouts,
+            _claim,
+        };
         let place = reader.topic.change_place(subscription, |known| known.or(Some((0, 0)))).await?;
         *lock(&reader.read) = place.unwrap_or_default();
         Ok(Box::new(reader))
     }
 
     async fn forget(&self, subscription: &str) -> Result<(), DurableError> {
-        if lock(&self.live).contains(subscription) {
-            return Err(self.in_use(subscription));
-        }
+        let _claim = self.claim(subscription).await?;
         Ok(self.change_place(subscription, |_| None).await.map(drop)?)
     }
 
@@ -310,6 +321,7 @@ struct FileReader {
     read: Mutex<Place>,
     handled: Mutex<Option<Place>>,
     handouts: Handouts<Place>,
+    _claim: OwnedMutexGuard<()>,
 }
 
 #[async_trait]
@@ -345,11 +357,5 @@ impl Cursor for FileReader {
 impl Following for FileReader {
     async fn finish(&self) -> Result<(), LogError> {
         Ok(())
-    }
-}
-
-impl Drop for FileReader {
-    fn drop(&mut self) {
-        lock(&self.topic.live).remove(&self.subscription);
     }
 }

@@ -5,7 +5,8 @@ use std::time::SystemTime;
 use rea_bus::{EventId, Key};
 use serde::de::DeserializeOwned;
 
-use super::frame::{Frame, Stamp};
+use super::frame::{Frame, Stamp, StoredKey};
+use crate::kafka::MAX_RECORD_BYTES;
 
 /// Raise it, and go on reading this one, when a letter's form changes.
 const FORMAT: u8 = 1;
@@ -21,9 +22,18 @@ pub struct StoredLetter {
 }
 
 impl StoredLetter {
-    pub(super) fn new(frame: Frame<'_>, cause: &str) -> Self {
-        let (stamp, cause) =
-            (frame.stamp.unwrap_or_default(), &cause[..cause.floor_char_boundary(MAX_CAUSE_BYTES)]);
+    pub(super) fn new(mut frame: Frame<'_>, cause: &str) -> Self {
+        let (stamp, mut cause) = (
+            frame.stamp.unwrap_or_default(),
+            cause[..cause.floor_char_boundary(MAX_CAUSE_BYTES)].to_owned(),
+        );
+        let key_bytes = if let Some(StoredKey::Text(key)) = frame.key { key.len() } else { 0 };
+        // Only another program can have published it, to Kafka, which still has it.
+        if key_bytes + frame.json.len() > MAX_RECORD_BYTES {
+            cause += "; the event is too large for a dead letter, so this has only its beginning";
+            frame.key = frame.key.filter(|_| key_bytes < MAX_CAUSE_BYTES);
+            frame.json = &frame.json[..frame.json.len().min(MAX_CAUSE_BYTES)];
+        }
         let key = format!("{:016x}{:032x}", stamp.micros, stamp.id());
         Self { key, stored: crate::encode(&(FORMAT, cause, frame)) }
     }

@@ -8,18 +8,22 @@ use rea_bus::{
     SubscriptionStats, Tracked,
 };
 use serde::de::DeserializeOwned;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::{MutexGuard, oneshot, watch};
 use tokio::task::JoinHandle;
 
+use super::backend::Following;
 use super::frame::{Frame, frames};
 use super::{Durable, DurableError, StoredLetter, is_plain};
 use crate::relay::relay;
 use crate::{Amount, Destination, LogError, Record, lock};
 
 /// How far it reads ahead of the oldest event that is not handled.
-const READ_AHEAD: Amount = Amount { items: 16_384, bytes: 16 << 20 };
+const READ_AHEAD: Amount = Amount { items: 4_096, bytes: 16 << 20 };
 /// While events keep coming, progress is stored this often.
 const LINGER: Duration = Duration::from_millis(100);
+/// For what it has read, when its partitions are shared out anew.
+const FINISH_WITHIN: Duration = Duration::from_secs(2);
+const LOOK_AGAIN: Duration = Duration::from_millis(10);
 const TRY_AGAIN: Duration = Duration::from_secs(1);
 /// For a store to take the last progress.
 const CLOSE_WITHIN: Duration = Duration::from_secs(30);
@@ -80,8 +84,7 @@ impl<T: Payload + DeserializeOwned> Durable<T> {
         let (consumer, (stop, stopped)) = (Arc::new(consumer), oneshot::channel());
         let own = consumer.clone();
         let relaying = self.runtime.spawn(async move {
-            let relayed =
-                relay(&own.topic.name, &*following, &*own, async { drop(stopped.await) }).await;
+            let relayed = own.run(&*following, stopped).await;
             let is_wanted = lock(&own.subscription).take().is_some();
             let relayed = match relayed {
                 Err(LogError::NotHandled(_)) if !is_wanted => Ok(()),
@@ -119,6 +122,45 @@ enum Outcome {
 }
 
 impl<T: Payload + DeserializeOwned> Consumer<T> {
+    async fn run(
+        &self,
+        following: &dyn Following,
+        mut stopped: oneshot::Receiver<()>,
+    ) -> Result<(), LogError> {
+        loop {
+            let mut is_recalled = false;
+            let recalled = async {
+                following.recalled().await;
+                // A handler that keeps up leaves nothing to be repeated.
+                drop(tokio::time::timeout(FINISH_WITHIN, self.drained()).await);
+            };
+            let ended = async {
+                tokio::select! {
+                    _ = &mut stopped => {}
+                    () = recalled => is_recalled = true,
+                }
+            };
+            relay(&self.topic.name, following, self, ended).await?;
+            if !is_recalled {
+                return Ok(());
+            }
+            loop {
+                // First, so that the last events have been routed.
+                tokio::time::sleep(LOOK_AGAIN).await;
+                if lock(&self.subscription).as_ref().is_none_or(Subscription::discard_waiting) {
+                    break following.release().await;
+                }
+            }
+        }
+    }
+
+    /// Returns once all that the bus was given has an outcome. It is given no more while the result lives.
+    async fn drained(&self) -> MutexGuard<'_, ()> {
+        let fed = self.feeding.lock().await;
+        self.under_way.closed().await;
+        fed
+    }
+
     /// Without a `Tracked`, the outcome is known already.
     async fn offer(&self, frame: Frame<'_>) -> Result<Tracked, Outcome> {
         let payload = serde_json::from_slice(frame.json).map_err(|error| {
@@ -260,7 +302,13 @@ impl<T: Payload + DeserializeOwned> DurableSubscription<T> {
         }
         for (letter, offer) in letters.iter().zip(offered) {
             let outcome = match offer {
-                Ok(tracked) => consumer.judge(tracked.await, || letter.frame()),
+                Ok(tracked) => match tracked.await {
+                    // A filter or a time to live has left it out, which is no reason to forget it.
+                    Delivery { handled: 0, dead_lettered, .. } if dead_lettered.is_empty() => {
+                        Outcome::Owed
+                    }
+                    delivery => consumer.judge(delivery, || letter.frame()),
+                },
                 Err(known) => known,
             };
             match outcome {
@@ -282,9 +330,8 @@ impl<T: Payload + DeserializeOwned> DurableSubscription<T> {
     /// Reads no more, handles what it has read, and stores its progress. None of that comes again.
     pub async fn close(mut self) -> Result<(), DurableError> {
         let consumer = self.consumer.clone();
-        let _fed = consumer.feeding.lock().await;
         // It stays live meanwhile, so that what its filters leave out still counts as done.
-        consumer.under_way.closed().await;
+        let _fed = consumer.drained().await;
         self.end().await
     }
 

@@ -144,6 +144,10 @@ impl Client {
 
 #[async_trait]
 impl Cluster for Client {
+    async fn id(&self) -> Result<String, LogError> {
+        self.producer.cluster_id().await
+    }
+
     async fn partitions(&self, topic: &str) -> Result<Option<u32>, LogError> {
         Ok(self.describe(topic).await?.0)
     }

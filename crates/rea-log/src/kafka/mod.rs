@@ -23,6 +23,9 @@ const READ_WITHIN: Duration = Duration::from_secs(30);
 /// A connection to a cluster. Each call gives up after some seconds, and may be cancelled.
 #[async_trait]
 pub trait Cluster: Send + Sync {
+    /// Tells clusters apart, in which the same offset is another record.
+    async fn id(&self) -> Result<String, LogError>;
+
     /// How many partitions a topic has, if it exists.
     async fn partitions(&self, topic: &str) -> Result<Option<u32>, LogError>;
 

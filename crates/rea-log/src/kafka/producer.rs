@@ -95,6 +95,15 @@ impl Producer {
         self.blocking(topic, move || producer.client().fetch_metadata(Some(&name), PATIENCE)).await
     }
 
+    pub async fn cluster_id(&self) -> Result<String, LogError> {
+        let producer = self.usable()?;
+        let id =
+            tokio::task::spawn_blocking(move || producer.client().fetch_cluster_id(PATIENCE)).await;
+        id.ok()
+            .flatten()
+            .ok_or_else(|| self.troubles.explain("it does not say which cluster it is"))
+    }
+
     pub async fn offsets(&self, topic: &str, partition: i32) -> Result<(i64, i64), LogError> {
         let (producer, name) = (self.usable()?, topic.to_owned());
         self.blocking(topic, move || producer.client().fetch_watermarks(&name, partition, PATIENCE))

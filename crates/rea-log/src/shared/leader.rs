@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::follower::Follower;
 use super::line::{Line, Says, encode};
-use super::{BEAT, IS_A_COPY, Lead, Standing, snapshot};
+use super::{BEAT, Lead, Standing, snapshot};
 use crate::kafka::{MAX_RECORD_BYTES, Message, Outgoing};
 use crate::writer::Request;
 use crate::{Commit, Log, LogError};
@@ -33,11 +33,11 @@ pub(super) async fn start(follower: Follower) -> Result<Log, LogError> {
     let standing =
         watch::Sender::new(Standing { confirmed: Instant::now(), trouble: None, end: None });
     let (resigns, resigning) = watch::channel(false);
-    let mut log = follower.copy.clone();
+    let (mut log, has_displaced) = (follower.copy.clone(), follower.has_displaced);
     let mut leading =
         Leading { follower, standing: standing.clone(), resigning, snapshots: JoinSet::new() };
     leading.seed().await?;
-    log.lead = Some(Arc::new(Lead { requests, standing, resigns }));
+    log.lead = Some(Arc::new(Lead { requests, standing, resigns, has_displaced }));
     tokio::spawn(leading.run(queue));
     Ok(log)
 }
@@ -64,7 +64,7 @@ impl Leading {
         self.commit(Vec::new()).await?;
         self.follower.has_snapshot = true;
         let mut commit = Commit::default();
-        commit.put(IS_A_COPY, "", Vec::new());
+        commit.mark_as_a_copy();
         self.commit(vec![commit]).await
     }
 

@@ -58,6 +58,15 @@ impl Shared {
         self.path.with_added_extension(extension)
     }
 
+    fn has_lost_records(&self) -> LogError {
+        LogError::Conflict(format!(
+            "the topics `{}` and `{}` have lost records; stop every process, delete both, and start the one \
+             that led last, whose copy then becomes the log",
+            self.journal(),
+            self.snapshots()
+        ))
+    }
+
     /// Returns once this process leads the log. Until then it keeps its copy current, and whenever it
     /// finds that another process leads, it asks `stands_by` with that one's name whether to go on.
     ///
@@ -69,7 +78,9 @@ impl Shared {
             self.cluster.ensure_topic(&topic, 1, &for_ever).await?;
         }
         loop {
-            if let Some(follower) = Follower::begin(self).await?.until_leading(&stands_by).await? {
+            if let Some(follower) = Follower::begin(self).await?
+                && let Some(follower) = follower.until_leading(&stands_by).await?
+            {
                 return leader::start(follower).await;
             }
         }
@@ -81,6 +92,7 @@ pub(crate) struct Lead {
     requests: mpsc::UnboundedSender<Request>,
     standing: watch::Sender<Standing>,
     resigns: watch::Sender<bool>,
+    has_displaced: bool,
 }
 
 struct Standing {
@@ -97,6 +109,12 @@ impl Lead {
 
     pub fn end(&self) -> Option<LogError> {
         self.standing.borrow().end.clone()
+    }
+}
+
+impl Commit {
+    fn mark_as_a_copy(&mut self) {
+        self.put(IS_A_COPY, "", Vec::new());
     }
 }
 
@@ -122,6 +140,11 @@ impl Log {
         let Some(lead) = &self.lead else { return std::future::pending().await };
         let _ = lead.standing.subscribe().wait_for(|standing| standing.end.is_some()).await;
         lead.end().expect("the sender is `lead`'s, so the wait cannot fail")
+    }
+
+    /// Whether it took a shared log from a process that had fallen silent, and so may still hold connections.
+    pub fn has_displaced_another(&self) -> bool {
+        self.lead.as_ref().is_some_and(|lead| lead.has_displaced)
     }
 
     /// Fails unless this process still leads. It asks Kafka only if it has been out of touch.

@@ -1,19 +1,21 @@
 //! A whole copy of the log's file in Kafka, with the place in the journal that it stands for.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use tokio::fs::File;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
+use super::Shared;
 use super::line::{Reign, decode, encode};
-use super::{IS_A_COPY, Shared};
+use crate::LogError;
 use crate::kafka::{MAX_RECORD_BYTES, Outgoing, Place, Scan};
 use crate::store::Store;
-use crate::{Commit, Log, LogError};
 
 const PART_BYTES: u64 = MAX_RECORD_BYTES as u64 - 1_000;
+/// The extension of a folder.
+const FETCHED: &str = "fetched";
 
 /// A place in the journal, and what the lines before it come to.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -86,9 +88,9 @@ pub(super) fn store(
     })
 }
 
-/// Makes the file equal to the newest snapshot, if there is one.
-pub(super) async fn restore(shared: &Shared) -> Result<Option<Mark>, LogError> {
-    let (folder, topic) = (shared.beside("parts"), shared.snapshots());
+/// The newest snapshot, if there is one, in a file beside the log.
+pub(super) async fn fetch(shared: &Shared) -> Result<Option<(Mark, PathBuf)>, LogError> {
+    let (folder, topic) = (shared.beside(FETCHED), shared.snapshots());
     let failed = |error| LogError::unavailable(&folder, error);
     drop(tokio::fs::remove_dir_all(&folder).await);
     tokio::fs::create_dir(&folder).await.map_err(failed)?;
@@ -119,34 +121,14 @@ pub(super) async fn restore(shared: &Shared) -> Result<Option<Mark>, LogError> {
             tokio::fs::remove_file(folder.join(older.to_string())).await.map_err(failed)?;
         }
     }
-    drop(open);
-    let replaced = match &newest {
-        Some((_, snapshot)) => replace(shared, &folder.join(snapshot.to_string())).await,
-        None => Ok(()),
-    };
-    tokio::fs::remove_dir_all(&folder).await.map_err(failed)?;
-    replaced.map(|()| newest.map(|(mark, _)| mark))
+    Ok(newest.map(|(mark, snapshot)| (mark, folder.join(snapshot.to_string()))))
 }
 
-async fn replace(shared: &Shared, snapshot: &Path) -> Result<(), LogError> {
-    let own = Log::open(&shared.path)?;
-    if own.bytes() > 0 && !own.is_a_copy() {
-        return Err(LogError::Conflict(format!(
-            "{} is a log of its own, and Kafka has another; to go on with Kafka's, delete that file, \
-             and to go on with the file, delete the topics `{}` and `{}`",
-            shared.path.display(),
-            shared.journal(),
-            shared.snapshots()
-        )));
-    }
-    let (mut store, mut restored, source) =
-        (Store::open(&shared.path)?, Store::open(snapshot)?, snapshot.to_owned());
-    blocking(&shared.path, move || {
-        let mut commit = Commit::default();
-        commit.put(IS_A_COPY, "", Vec::new());
-        restored.apply([&commit].into_iter())?;
-        drop(restored);
-        store.replace_with(&source)
-    })
-    .await
+/// Makes the process's own file equal to one that was fetched, in one transaction.
+pub(super) async fn put_in_place(shared: &Shared, fetched: PathBuf) -> Result<(), LogError> {
+    let mut store = Store::open(&shared.path)?;
+    blocking(&shared.path, move || store.replace_with(&fetched)).await?;
+    // The next fetch clears what is left.
+    drop(tokio::fs::remove_dir_all(shared.beside(FETCHED)).await);
+    Ok(())
 }

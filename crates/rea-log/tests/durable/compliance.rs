@@ -275,3 +275,19 @@ async fn what_cannot_work_is_refused_and_stores_nothing(home: Home) {
     assert!(twice.to_string().contains("is live"), "{twice}");
     assert_eq!(letters(&all, 1).await[0].bytes().len(), 900_000);
 }
+
+in_both_stores!(a_replay_forgets_no_letter_that_the_handler_did_not_get);
+async fn a_replay_forgets_no_letter_that_the_handler_did_not_get(home: Home) {
+    let (topic, bus) = (home.open::<u32>().await, Bus::new());
+    publish(&topic, 0..1).await;
+    let failing = topic
+        .subscribe(&bus, "one", |it| it.handle(|_| Err::<(), _>(Failure::permanent("no"))))
+        .await
+        .unwrap();
+    let dead = letters(&failing, 1).await;
+    drop(failing);
+    let picky =
+        topic.subscribe(&bus, "one", |it| it.filter(|_| false).handle(|_| {})).await.unwrap();
+    assert_eq!(picky.replay_dead_letters(&dead).await.unwrap(), 0);
+    assert_eq!(picky.dead_letters(10).await.unwrap().len(), 1);
+}

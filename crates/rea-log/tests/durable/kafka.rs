@@ -2,6 +2,8 @@
 //! member and cannot be made to fail, so librdkafka's mock cluster stands in for that.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use rdkafka::consumer::{Consumer, StreamConsumer};
@@ -48,6 +50,10 @@ async fn other_programs_read_and_write_its_records() {
     let (all, mut told) = listen(&topic, &Bus::new(), "all").await;
     assert_eq!(take(&mut told, 2).await, [5, 6]);
     assert_eq!(letters(&all, 1).await[0].bytes(), b"\xff\xfe");
+
+    let roomy = kafka.property("message.max.bytes", "2000000").connect().unwrap();
+    roomy.send(&name, &[Outgoing::to(0, &vec![b'x'; 1_040_000])]).await.unwrap();
+    assert!(letters(&all, 2).await[1].cause().contains("only its beginning"));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -87,6 +93,43 @@ async fn members_share_the_keys_and_hand_them_over_in_order() {
         }
         stage += 1;
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_member_that_is_far_behind_lets_go_of_its_keys_and_reads_on() {
+    let cluster = MockCluster::new(1).unwrap();
+    let home = Home::at(&cluster.bootstrap_servers(), None);
+    cluster.create_topic(&home.topic, 2, 1).unwrap();
+    let (topic, (tell, mut told)) = (home.open::<(u32, u32)>().await, unbounded_channel());
+    // More than it reads ahead, so it pauses.
+    let events = Vec::from_iter((0..40_000).map(|nth| (nth % 8, nth / 8)));
+    topic.publish_all(events.iter().map(|event| topic.event(event).key(event.0))).await.unwrap();
+    let is_slow = Arc::new(AtomicBool::new(true));
+    let join = async |member: u32| {
+        let (tell, is_slow) = (tell.clone(), is_slow.clone());
+        let handler = move |e: rea_bus::EventRef<'_, (u32, u32)>| {
+            std::thread::sleep(Duration::from_millis(if is_slow.load(SeqCst) { 20 } else { 0 }));
+            tell.send((member, *e.payload()))
+        };
+        topic.subscribe(&Bus::new(), "all", |it| it.handle(handler)).await.unwrap()
+    };
+    let _first = join(0).await;
+    let mut seen = take(&mut told, 100).await;
+    let _second = join(1).await;
+    let (mut owners, mut next) = ([0; 8], [0; 8]);
+    while next != [5_000; 8] {
+        for (member, (key, count)) in seen {
+            let key = key as usize;
+            assert!(
+                member >= owners[key] && count <= next[key],
+                "member {member} has {count} of key {key}"
+            );
+            (owners[key], next[key]) = (member, count + 1);
+            is_slow.fetch_and(member == 0, SeqCst);
+        }
+        seen = if next == [5_000; 8] { Vec::new() } else { take(&mut told, 1).await };
+    }
+    assert!(owners.contains(&0) && owners.contains(&1), "{owners:?}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -53,6 +53,10 @@ impl Trimming {
 
 #[async_trait::async_trait]
 impl Cluster for Trimming {
+    async fn id(&self) -> Result<String, LogError> {
+        self.inner.id().await
+    }
+
     async fn partitions(&self, topic: &str) -> Result<Option<u32>, LogError> {
         self.inner.partitions(topic).await
     }
@@ -174,4 +178,24 @@ fn a_leader_that_was_frozen_stores_nothing_more() {
         fleet.kafka.connect().unwrap().send(&journal, &[Outgoing::to(0, b"hello")]).await.unwrap();
         assert!(new.lost().await.to_string().contains("rea did not write"));
     });
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_copy_outlives_topics_that_have_lost_records() {
+    let Some(fleet) = Fleet::new() else { return };
+    let cluster =
+        Arc::new(Trimming { inner: fleet.kafka.connect().unwrap(), starts: Mutex::default() });
+    let process = Shared { cluster: cluster.clone(), ..fleet.process("only") };
+    let log = process.lead(|_| false).await.unwrap();
+    append(&log, vec![1]).await.unwrap();
+    log.resign().await;
+
+    for topic in ["journal", "snapshots"].map(|name| format!("{}.{name}", fleet.prefix)) {
+        let end = cluster.offsets(&topic, 0).await.unwrap().end;
+        *cluster.starts.lock().unwrap() = [(topic, end)].into();
+        let refusal = process.lead(|_| true).await.err().unwrap();
+        assert!(refusal.to_string().contains("have lost records"), "{refusal}");
+    }
+    let anew = Shared { prefix: unique_name(), ..process };
+    assert_eq!(entries(&anew.lead(|_| false).await.unwrap()).await, [(1, 1)]);
 }

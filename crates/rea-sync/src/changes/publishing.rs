@@ -19,8 +19,8 @@ use tokio::task::JoinSet;
 use super::{Changes, RowChange};
 use crate::config::{Publishing, SourceConfig};
 use crate::error::Result;
-use crate::journal::{Journal, encode};
-use crate::plan::Unlogged;
+use crate::journal::{Journal, encode, unpublished};
+use crate::plan::{Table, Unlogged};
 use crate::source::{Change, Feed, Following, Page, Source};
 
 /// Beyond it the source waits, and its database keeps the changes.
@@ -28,8 +28,8 @@ const MAX_BACKLOG_BYTES: u64 = 1 << 30;
 const SENT_AT_ONCE: Amount = Amount { items: 16_384, bytes: 8 << 20 };
 const TRY_AGAIN: Duration = Duration::from_secs(1);
 
-/// Keys and values, as they are stored in the log.
-type Records<'a> = Vec<(&'a str, &'a str)>;
+/// Keys and values, as they are stored in the log. One without a key goes to every partition.
+type Records<'a> = Vec<(Option<&'a str>, &'a str)>;
 
 struct PublishingFeed {
     inner: Box<dyn Feed>,
@@ -48,12 +48,16 @@ struct Key<'a> {
     key: IndexMap<&'a str, &'a RawValue>,
 }
 
-/// In the place of a change that is too large for a record.
 #[derive(Serialize)]
-struct Cut<'a> {
+#[serde(rename_all = "camelCase")]
+struct Published<'a> {
     #[serde(flatten)]
     change: &'a RowChange,
-    #[serde(rename = "isCut")]
+    /// The columns that an update has left as they were, and that the log leaves out.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    unchanged: Vec<&'a str>,
+    /// Whether it has only its key, as it was too large for a record.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     is_cut: bool,
 }
 
@@ -72,7 +76,7 @@ pub(crate) fn published(
             config.name
         );
     }
-    let (cluster, topic) = (publishing.kafka.connect()?, format!("{}/published", config.name));
+    let (cluster, topic) = (publishing.kafka.connect()?, unpublished(&config.name));
     let _sending =
         JoinSet::from_iter([keep_sending(cluster, publishing, journal.clone(), topic.clone())]);
     let feed = PublishingFeed {
@@ -109,19 +113,22 @@ async fn send(
     topic: &str,
     is_failing: &mut bool,
 ) -> Result<Infallible> {
-    cluster.ensure_topic(&to.topic, to.kafka.new_partitions(), &[]).await?;
     loop {
         journal.log.wait_for(&[topic], |backlog| backlog.oldest_origin.is_some()).await?;
         let (entries, mut outgoing, mut commit) =
             (journal.log.read(topic, 0, SENT_AT_ONCE).await?, Vec::new(), Commit::default());
+        let partitions = cluster.ensure_topic(&to.topic, to.kafka.new_partitions(), &[]).await?;
         for entry in &entries {
-            outgoing.extend(journal.decode::<Records<'_>>(&entry.record.body)?.into_iter().map(
-                |(key, value)| Outgoing {
-                    partition: None,
-                    key: Some(key.as_bytes()),
-                    value: Some(value.as_bytes()),
-                },
-            ));
+            for (key, value) in journal.decode::<Records<'_>>(&entry.record.body)? {
+                let value = value.as_bytes();
+                match key.map(str::as_bytes) {
+                    key @ Some(_) => {
+                        outgoing.push(Outgoing { partition: None, key, value: Some(value) })
+                    }
+                    None => outgoing
+                        .extend((0..partitions).map(|partition| Outgoing::to(partition, value))),
+                }
+            }
             commit.acknowledge(topic, entry.number);
         }
         journal.log.require_lead().await?;
@@ -133,22 +140,41 @@ async fn send(
     }
 }
 
-impl PublishingFeed {
-    fn record(&self, mut change: RowChange) -> (String, String) {
-        let json = |result: serde_json::Result<String>| result.expect("it is JSON already");
-        let columns =
-            self.source.catalog().table(&change.table).map_or(&[][..], |table| &table.key);
-        let key =
-            columns.iter().filter_map(|column| Some((&**column, &**change.content.get(column)?)));
-        let key = json(serde_json::to_string(&Key { table: &change.table, key: key.collect() }));
-        let whole = json(serde_json::to_string(&change));
-        if key.len() + whole.len() <= MAX_RECORD_BYTES {
-            return (key, whole);
-        }
-        change.content.retain(|column, _| columns.contains(column));
-        change.changed.retain(|column, _| columns.contains(column));
-        (key, json(serde_json::to_string(&Cut { change: &change, is_cut: true })))
+fn json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("it is JSON already")
+}
+
+/// Kafka keeps order only within a partition. So a change of key is a delete under the old key and an
+/// insert under the new, and a TRUNCATE is in every partition.
+fn add_records(mut change: RowChange, table: &Table, records: &mut Vec<(Option<String>, String)>) {
+    if change.kind == "TRUNCATE" {
+        return records.push((None, json(&change)));
     }
+    let lacking = table
+        .columns
+        .iter()
+        .map(|column| &*column.name)
+        .filter(|name| !change.content.contains_key(*name));
+    let unchanged = Vec::from_iter(lacking.filter(|_| change.kind == "UPDATE"));
+    if table.key.iter().any(|column| change.changed.contains_key(column)) {
+        let olds = std::mem::take(&mut change.changed)
+            .into_iter()
+            .map(|(column, values)| (column, values.before));
+        let mut old = RowChange { kind: "DELETE", ..change.clone() };
+        old.content.extend(olds);
+        add_records(old, table, records);
+        change.kind = "INSERT";
+    }
+    let key =
+        table.key.iter().filter_map(|column| Some((&**column, &**change.content.get(column)?)));
+    let key = json(&Key { table: &change.table, key: key.collect() });
+    let mut value = json(&Published { change: &change, unchanged, is_cut: false });
+    if key.len() + value.len() > MAX_RECORD_BYTES {
+        change.content.retain(|column, _| table.key.contains(column));
+        change.changed.clear();
+        value = json(&Published { change: &change, unchanged: Vec::new(), is_cut: true });
+    }
+    records.push((Some(key), value));
 }
 
 #[async_trait]
@@ -167,11 +193,14 @@ impl Feed for PublishingFeed {
                     None
                 }
             };
-            records.extend(
-                shown
-                    .and_then(|shown| Changes::show(&self.config, shown))
-                    .map(|shown| self.record(shown)),
-            );
+            if let Some(shown) = shown.and_then(|shown| Changes::show(&self.config, shown)) {
+                let table = self
+                    .source
+                    .catalog()
+                    .table(&shown.table)
+                    .expect("only watched tables are shown");
+                add_records(shown, table, &mut records);
+            }
         }
         page.changes = kept;
         if !records.is_empty() {
@@ -203,11 +232,7 @@ impl Feed for PublishingFeed {
         self.inner.retained_bytes()
     }
 
-    /// So that `rea run --once` publishes what it has read.
     async fn finish(self: Box<Self>) {
-        let topics = [&*self.topic];
-        let sent = self.journal.log.wait_for(&topics, |backlog| backlog.oldest_origin.is_none());
-        let _ = tokio::time::timeout(5 * TRY_AGAIN, sent).await;
         self.inner.finish().await;
     }
 }

@@ -74,6 +74,11 @@ impl Location {
         }
     }
 
+    /// Whether it is the same database from every machine.
+    pub fn is_a_server(&self) -> bool {
+        matches!(self, Self::Postgres(_) | Self::Mysql(_))
+    }
+
     /// The database's own name.
     pub fn database(&self) -> String {
         match self {

@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use std::hash::Hasher;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use rea_log::kafka::{Cluster, Kafka};
 use tokio::sync::{oneshot, watch};
@@ -18,7 +19,10 @@ use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::lock;
 
-/// Dropping it ends its task.
+/// For this long a lane avoids a worker that could do nothing of its job.
+const DETOUR: Duration = Duration::from_secs(30);
+
+/// Dropping it ends its tasks.
 pub(crate) struct Dispatcher {
     desk: Arc<Desk>,
     _listening: JoinSet<Infallible>,
@@ -46,6 +50,8 @@ pub(crate) struct Route {
     index: String,
     /// How many partitions both of its topics have; 0 until that is known.
     partitions: AtomicU32,
+    /// By lane: how many partitions further its jobs go, and until when.
+    detours: Mutex<HashMap<u32, (u32, Instant)>>,
 }
 
 impl Dispatcher {
@@ -82,6 +88,7 @@ impl Dispatcher {
             desk: self.desk.clone(),
             index: index.into(),
             partitions: AtomicU32::new(0),
+            detours: Mutex::default(),
         })
     }
 
@@ -125,7 +132,7 @@ impl Desk {
 }
 
 impl Route {
-    /// Each has one partition, so each id has one worker.
+    /// Each has one partition at a time.
     pub fn lanes(&self) -> u32 {
         self.desk.new_partitions
     }
@@ -149,21 +156,29 @@ impl Route {
         Ok(lane % self.partitions.load(Relaxed).max(1))
     }
 
+    fn detour(&self, lane: u32) -> u32 {
+        lock(&self.detours)
+            .get(&lane)
+            .filter(|(_, until)| Instant::now() < *until)
+            .map_or(0, |(steps, _)| *steps)
+    }
+
     /// Waits a little for a lane to have a worker.
     pub async fn worker(&self, lane: u32) -> Result<Addressee> {
-        let (partition, mut members) = (self.partition(lane).await?, self.desk.members.subscribe());
+        let (detour, mut members) = (self.detour(lane), self.desk.members.subscribe());
+        let partition = self.partition(lane + detour).await?;
         let reader = |members: &Members| members.reader_of(&self.index, partition);
         let _ = timeout(3 * BEAT, members.wait_for(|members| reader(members).is_some())).await;
         let members = members.borrow();
         let tenure = reader(&members)
             .ok_or_else(|| Error::Transient(members.explain_vacancy(&self.index)))?;
-        Ok(Addressee { partition, tenure })
+        Ok(Addressee { lane, detour, partition, tenure })
     }
 
     /// After an error, or if this is cancelled, the job may yet be done.
     pub async fn ask(
         &self,
-        Addressee { partition, tenure }: Addressee,
+        Addressee { lane, detour, partition, tenure }: Addressee,
         is_live: bool,
         order: Order,
     ) -> Result<Answer> {
@@ -180,12 +195,21 @@ impl Route {
                 Error::Transient("a worker has left some documents unanswered, so they are written again".into())
             }),
         };
+        // Its worker may be cut off from the database or the engine, and another not.
+        if outcome.as_ref().is_ok_and(|answer| {
+            answer.problem.is_some() && answer.unwritten.len() == answer.reached
+        }) {
+            lock(&self.detours)
+                .insert(lane, ((detour + 1) % self.lanes(), Instant::now() + DETOUR));
+        }
         // The topic may have been deleted.
         outcome.inspect_err(|_| self.partitions.store(0, Relaxed))
     }
 }
 
 pub(crate) struct Addressee {
+    lane: u32,
+    detour: u32,
     partition: u32,
     tenure: Tenure,
 }

@@ -20,7 +20,7 @@ use rea_log::kafka::Kafka;
 use rea_log::{Log, LogError, Shared};
 use tokio::sync::Notify;
 
-use crate::config::{Config, IndexConfig, Location, SourceConfig};
+use crate::config::{Config, IndexConfig, SourceConfig};
 use crate::error::Result;
 use crate::lock;
 use crate::sink::engine::short_digest;
@@ -43,12 +43,11 @@ fn own_name() -> String {
     format!("process {} on {}", std::process::id(), gethostname::gethostname().display())
 }
 
-/// The others are built from what only the capturing process has: pushed records, an owner's rate
-/// limit, or rows that are kept in the log.
-pub(crate) fn is_read_from_a_database(config: &Config, index: &IndexConfig) -> bool {
+/// Other indexes are built from what only the capturing process has: a file, pushed records, an
+/// owner's rate limit, or rows that are kept in the log.
+pub(crate) fn is_read_from_a_server(config: &Config, index: &IndexConfig) -> bool {
     let source = config.sources.iter().find(|source| source.name == index.source());
-    index.pull.is_none()
-        && source.is_some_and(|source| !matches!(source.location, Location::Topics(_)))
+    index.pull.is_none() && source.is_some_and(|source| source.location.is_a_server())
 }
 
 /// A worker that read another database would write wrong documents.
@@ -111,7 +110,6 @@ pub(crate) async fn lead(
     }
 }
 
-/// Fails unless Kafka lets this process in. It changes nothing.
-pub(crate) async fn reach(config: &Config, kafka: &Kafka) -> Result<()> {
-    Ok(kafka.connect()?.partitions(&format!("{}.journal", prefix(config))).await.map(drop)?)
+pub(crate) fn journal_topic(config: &Config) -> String {
+    format!("{}.journal", prefix(config))
 }

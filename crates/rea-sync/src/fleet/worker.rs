@@ -1,21 +1,27 @@
 //! A worker's life: it takes its share of the partitions, does their jobs, and says that it is there.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
-use futures::future::try_join_all;
+use futures::future::{OptionFuture, join_all, try_join_all};
+use futures::{StreamExt, stream};
 use rea_log::kafka::{Cluster, Place};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 
 use super::members::Members;
-use super::protocol::{self, BEAT, Beat, Job, Reply, Tenure, Topics};
+use super::protocol::{self, BEAT, Beat, Job, Reply, Topics};
 use super::workshop::Workshop;
 use super::{News, own_name};
 use crate::config::Config;
 use crate::error::{Error, Result};
+
+/// An index whose topics take longer to be found is not waited for.
+const PROMPTLY: Duration = Duration::from_secs(3);
+const LOOKS_AT_ONCE: usize = 8;
 
 /// Reads and writes documents for a [`Service`](crate::Service) that [uses workers](crate::StartOptions).
 /// Any number can run, and each can be killed or frozen at any time. It keeps nothing on disk.
@@ -48,6 +54,7 @@ impl Worker {
             workshop: watch::Sender::new(workshop.into()),
             beat: watch::Sender::new(Beat {
                 worker: fastrand::u64(..),
+                tenure: fastrand::u64(..),
                 name: own_name(),
                 ..Beat::default()
             }),
@@ -98,6 +105,14 @@ async fn keep<F: Future<Output = Result<Infallible>>>(
 }
 
 impl Station {
+    /// For the next beat that is due.
+    fn note_quietly(&self, change: impl FnOnce(&mut Beat)) {
+        self.beat.send_if_modified(|beat| {
+            change(beat);
+            false
+        });
+    }
+
     async fn listen(self: Arc<Self>) -> Result<Infallible> {
         let (Topics { prefix, workers, answers }, cluster) = (&self.topics, &*self.cluster);
         protocol::ensure(cluster, answers, 1).await?;
@@ -139,16 +154,16 @@ impl Station {
         loop {
             let (share, workshop) =
                 (*shares.borrow_and_update(), workshops.borrow_and_update().clone());
-            let ended = tokio::select! {
-                Some(ended) = async { Some(self.serve(share?, &workshop).await) } => ended,
-                _ = shares.changed() => Ok(()),
-                _ = workshops.changed() => Ok(()),
-            };
+            tokio::select! {
+                Some(never) = OptionFuture::from(share.map(|share| self.serve(share, &workshop))) => match never {},
+                _ = shares.changed() => {}
+                _ = workshops.changed() => {}
+            }
             self.beat.send_modify(|beat| {
                 (beat.tenure, beat.share) = (fastrand::u64(..), None);
+                beat.indexes.clear();
                 beat.jobs.clear();
             });
-            ended?;
         }
     }
 
@@ -166,83 +181,96 @@ impl Station {
         Ok(places)
     }
 
-    /// One tenure. It returns when an index that it had to leave out can be taken.
-    async fn serve(self: &Arc<Self>, share: (u32, u32), workshop: &Arc<Workshop>) -> Result<()> {
-        let (mut places, mut left_out) = (HashMap::new(), BTreeMap::new());
-        for index in workshop.indexes() {
-            match self.places(index, share).await {
-                Ok(own) => _ = places.insert(index.to_owned(), own),
-                // Kafka is there, so it is this index's own trouble.
-                Err(error) => {
-                    _ = left_out.insert(
-                        self.cluster.partitions(&self.topics.workers).await.map(|_| index)?,
-                        error,
-                    )
-                }
-            }
-        }
-        left_out.iter().for_each(|(index, error)| {
-            tracing::warn!("index `{index}` is left out for now: {error}")
-        });
-        let reader = self
-            .cluster
-            .read(&self.topics.prefix, &Vec::from_iter(places.values().flatten().cloned()))?;
-        let tenure: Tenure = fastrand::u64(..);
-        self.beat.send_modify(|beat| {
-            (beat.tenure, beat.share, beat.indexes) =
-                (tenure, Some(share), places.into_keys().collect());
-        });
+    /// One tenure. Its indexes share a reader, but for those that have had trouble: an error of a reader
+    /// does not say whose it is, and must not stop the others again and again.
+    async fn serve(self: &Arc<Self>, share: (u32, u32), workshop: &Arc<Workshop>) -> Infallible {
+        let look = |index| async move {
+            (index, timeout(PROMPTLY, self.places(index, share)).await.ok().and_then(Result::ok))
+        };
+        let looks = Vec::from_iter(workshop.indexes().map(look));
+        let found: BTreeMap<_, _> =
+            stream::iter(looks).buffer_unordered(LOOKS_AT_ONCE).collect().await;
+        let (prompt, late): (Vec<_>, Vec<_>) =
+            found.keys().copied().partition(|index| found[index].is_some());
+        let places = Vec::from_iter(found.into_values().flatten().flatten());
+        self.note_quietly(|beat| beat.share = Some(share));
         tracing::info!("working as number {} of {} workers", share.0 + 1, share.1);
+        let apart = |indexes: &[&str]| {
+            join_all(
+                indexes.iter().map(|index| self.serve_apart(index.to_string(), share, workshop)),
+            )
+        };
+        let together = async {
+            let Err(error) = self.read(&prompt, &places, workshop).await;
+            tracing::warn!("{error}; each index is read apart from now on");
+            apart(&prompt).await
+        };
+        tokio::join!(together, apart(&late));
+        std::future::pending().await
+    }
+
+    async fn serve_apart(
+        self: &Arc<Self>,
+        index: String,
+        share: (u32, u32),
+        workshop: &Arc<Workshop>,
+    ) -> Infallible {
+        let news = News::default();
+        loop {
+            let Err(error) =
+                async { self.read(&[&index], &self.places(&index, share).await?, workshop).await }
+                    .await;
+            news.warn_and_wait(format!("index `{index}` is left out: {error}")).await;
+        }
+    }
+
+    /// Does the jobs that come from these places on.
+    async fn read(
+        self: &Arc<Self>,
+        indexes: &[&str],
+        from: &[Place],
+        workshop: &Arc<Workshop>,
+    ) -> Result<Infallible> {
+        let (reader, tenure) =
+            (self.cluster.read(&self.topics.prefix, from)?, self.beat.borrow().tenure);
+        self.beat
+            .send_modify(|beat| beat.indexes.extend(indexes.iter().map(|index| index.to_string())));
         let mut jobs = JoinSet::new();
-        let working = async {
-            loop {
-                let job = protocol::read::<Job>(&reader.next().await?);
-                while jobs.try_join_next().is_some() {}
-                // They wait their turn apart from the reader, so that no index holds up another.
-                if let Some(job) =
-                    job.filter(|job| job.tenure == tenure && self.hold(job.number, true))
-                {
-                    jobs.spawn(self.clone().answer(workshop.clone(), job));
-                }
+        let error = loop {
+            let job = match reader.next().await {
+                Ok(message) => protocol::read::<Job>(&message),
+                Err(error) => break error,
+            };
+            while jobs.try_join_next().is_some() {}
+            // They wait their turn apart from the reader, so that no index holds up another.
+            if let Some(job) = job.filter(|job| job.tenure == tenure) {
+                jobs.spawn(answer(Held::new(self, job.number), workshop.clone(), job));
             }
         };
-        let mended = async {
-            for index in left_out.keys().cycle() {
-                sleep(5 * BEAT).await;
-                if self.places(index, share).await.is_ok() {
-                    return;
-                }
-            }
-            std::future::pending().await
-        };
-        tokio::select! {
-            failed = working => failed,
-            () = mended => Ok(()),
-        }
+        self.beat
+            .send_modify(|beat| beat.indexes.retain(|index| !indexes.contains(&index.as_str())));
+        Err(error.into())
     }
+}
 
-    /// Adds a job to those that its beats name, or takes one out. Returns whether that was a change.
-    fn hold(&self, job: u64, holds: bool) -> bool {
-        let mut is_change = false;
-        self.beat.send_if_modified(|beat| {
-            is_change = if holds { beat.jobs.insert(job) } else { beat.jobs.remove(&job) };
-            false
-        });
-        is_change
+/// Has the beats name a job. However that ends, one that is no longer named is made again.
+struct Held(Arc<Station>, u64);
+
+impl Held {
+    fn new(station: &Arc<Station>, job: u64) -> Self {
+        station.note_quietly(|beat| _ = beat.jobs.insert(job));
+        Self(station.clone(), job)
     }
+}
 
-    async fn answer(self: Arc<Self>, workshop: Arc<Workshop>, job: Job) {
-        /// However it ends: a job that is no longer named is made again.
-        struct Held<'a>(&'a Station, u64);
-
-        impl Drop for Held<'_> {
-            fn drop(&mut self) {
-                self.0.hold(self.1, false);
-            }
-        }
-
-        let held = Held(&self, job.number);
-        let reply = Reply { job: job.number, answer: workshop.carry_out(job).await };
-        drop((protocol::send(&*self.cluster, &self.topics.answers, 0, &reply).await, held));
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.0.note_quietly(|beat| _ = beat.jobs.remove(&self.1));
     }
+}
+
+async fn answer(held: Held, workshop: Arc<Workshop>, job: Job) {
+    let (Held(station, _), reply) =
+        (&held, Reply { job: job.number, answer: workshop.carry_out(job).await });
+    let _ = protocol::send(&*station.cluster, &station.topics.answers, 0, &reply).await;
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use tokio::sync::{Mutex, Semaphore};
 
-use super::is_read_from_a_database;
 use super::protocol::{Answer, Job, Order};
+use super::{News, is_read_from_a_server, own_name};
 use crate::build::{BATCHES_AT_ONCE, Builder, Built};
 use crate::config::{Config, Definition, IndexConfig, SourceConfig};
 use crate::error::{Error, Result};
@@ -32,6 +32,7 @@ pub(super) struct Workshop {
 struct Bench {
     deputy: Arc<dyn Deputy>,
     tenant: Arc<Tenant>,
+    news: News,
     /// Apart, so that live changes never wait for a load.
     live_turns: Semaphore,
     bulk_turns: Semaphore,
@@ -57,7 +58,7 @@ impl Workshop {
         for index in &config.indexes {
             let IndexConfig { name, budget, .. } = index;
             let Some(deputy) =
-                shelf(config, index)?.deputy().filter(|_| is_read_from_a_database(config, index))
+                shelf(config, index)?.deputy().filter(|_| is_read_from_a_server(config, index))
             else {
                 tracing::info!(
                     "index `{name}` cannot be shared, so the capturing process writes it alone"
@@ -70,7 +71,13 @@ impl Workshop {
             let [live_turns, bulk_turns] = [BATCHES_AT_ONCE; 2].map(Semaphore::new);
             indexes.insert(
                 name.clone(),
-                Bench { deputy, tenant: tenant.clone(), live_turns, bulk_turns },
+                Bench {
+                    deputy,
+                    tenant: tenant.clone(),
+                    news: News::default(),
+                    live_turns,
+                    bulk_turns,
+                },
             );
         }
         let database = |config: &SourceConfig| {
@@ -92,7 +99,7 @@ impl Workshop {
             return Ok(());
         }
         Err(Error::Invalid(
-            "workers share only indexes that are built from a database into OpenSearch or Elasticsearch, as \
+            "workers share only indexes that are built from PostgreSQL or MySQL into OpenSearch or Elasticsearch, as \
              no other sink can keep out a late write, and this file has none; `rea run` without a role \
              writes the others"
                 .into(),
@@ -127,9 +134,20 @@ impl Workshop {
                 .for_each(|it| it.reason.truncate(it.reason.floor_char_boundary(most)));
             Ok(Answer { receipt: Some(receipt), ..answer })
         };
-        attempt
+        let mut answer = attempt
             .await
-            .unwrap_or_else(|problem| Answer { problem: Some(problem), ..Answer::default() })
+            .unwrap_or_else(|problem| Answer { problem: Some(problem), ..Answer::default() });
+        if let Some(Error::Invalid(cause) | Error::Blocked(cause) | Error::Transient(cause)) =
+            &mut answer.problem
+        {
+            if let Some(bench) =
+                self.indexes.get(&job.index).filter(|bench| bench.news.is_new(cause))
+            {
+                bench.tenant.warn(format_args!("index `{}`: {cause}", job.index));
+            }
+            *cause = format!("the worker in {}: {cause}", own_name());
+        }
+        answer
     }
 
     async fn build(&self, bench: &Bench, order: &Order) -> Result<Built> {
@@ -165,7 +183,7 @@ impl Workshop {
                 match &own.builders[&definition] {
                     (builder, footing) if *footing == order.footing => Ok(builder.clone()),
                     _ => Err(Error::Transient(
-                        "a worker sees another schema than the capturing process does".into(),
+                        "it sees another schema than the capturing process does".into(),
                     )),
                 }
             };
@@ -188,8 +206,5 @@ impl Workshop {
 }
 
 fn another_file(what: &str) -> Error {
-    Error::Transient(format!(
-        "the worker in {} has another {what} in its rea.toml; give all the same file",
-        super::own_name()
-    ))
+    Error::Transient(format!("it has another {what} in its rea.toml; give all the same file"))
 }

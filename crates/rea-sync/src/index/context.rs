@@ -9,7 +9,7 @@ use tokio::sync::{Semaphore, watch};
 
 use crate::config::{Config, IndexConfig, Location, SourceConfig};
 use crate::error::Result;
-use crate::fleet::{Dispatcher, Route, is_read_from_a_database};
+use crate::fleet::{Dispatcher, Route, is_read_from_a_server};
 use crate::journal::Journal;
 use crate::lock;
 use crate::sink::{IndexReader, Shelf, shelf};
@@ -96,7 +96,7 @@ impl Context {
         );
         let equipment = Equipment::new(config, index, tenant, &self.functions)?;
         let can_be_shared =
-            equipment.shelf.deputy().is_some() && is_read_from_a_database(config, index);
+            equipment.shelf.deputy().is_some() && is_read_from_a_server(config, index);
         let route =
             self.dispatcher.as_ref().filter(|_| can_be_shared).map(|it| it.route(&index.name));
         Ok(Arc::new(Equipment { route, ..equipment }))

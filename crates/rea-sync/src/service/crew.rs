@@ -130,7 +130,10 @@ impl Crew {
             self.pipelines.entry(name.clone()).or_insert_with(|| {
                 let (deployment, journal) = (config.name.clone(), context.journal.clone());
                 let (current, bus) = (self.current.subscribe(), self.bus.clone());
-                let pipeline = Pipeline { name, upstream, deployment, current, bus, journal };
+                let may_evict =
+                    (before.indexes.is_empty() && journal.log.has_displaced_another()).into();
+                let pipeline =
+                    Pipeline { name, upstream, deployment, current, bus, journal, may_evict };
                 let ((attempted, first_attempt), stopping) =
                     (oneshot::channel(), watch::Sender::new(false));
                 first_attempts.push(first_attempt);

@@ -11,6 +11,7 @@ use crate::journal::{Journal, ROSTERS};
 /// The log, which one process has at a time, and with it the right to run the service.
 pub struct Lead {
     pub(super) journal: Journal,
+    pub(super) has_stood_by: bool,
     _data_dir: DataDir,
 }
 
@@ -20,13 +21,18 @@ impl Lead {
     pub async fn stand_by(config: &Config, data_dir: DataDir, waiting: &Notify) -> Result<Self> {
         Ok(Self {
             journal: Journal::open(config, &data_dir, Some(waiting)).await?,
+            has_stood_by: true,
             _data_dir: data_dir,
         })
     }
 
     /// As [`stand_by`](Self::stand_by), but it fails rather than wait.
     pub async fn take(config: &Config, data_dir: DataDir) -> Result<Self> {
-        Ok(Self { journal: Journal::open(config, &data_dir, None).await?, _data_dir: data_dir })
+        Ok(Self {
+            journal: Journal::open(config, &data_dir, None).await?,
+            has_stood_by: false,
+            _data_dir: data_dir,
+        })
     }
 
     /// An index's parked documents, for when no service runs.

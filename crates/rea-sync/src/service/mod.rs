@@ -23,6 +23,7 @@ use crate::index::{
     Content, Context, Generation, Index, PushError, RebuildEnd, RebuildOptions, Room, Verification,
     VerifyOptions,
 };
+use crate::journal::unpublished;
 use crate::sink::IndexReader;
 use crate::supply::{Functions, Record};
 use crew::{Crew, Current};
@@ -64,6 +65,7 @@ impl Service {
     }
 
     /// As [`start`](Self::start), for a process that has stood by, or that builds some indexes' documents itself.
+    /// One that has stood by goes on though no index can run yet, as nobody else may be left to.
     pub async fn start_with(
         config: &Config,
         lead: Lead,
@@ -89,8 +91,11 @@ impl Service {
             let problem = generation.health.borrow().start_problem().cloned();
             problem.map(|problem| (generation, problem))
         }));
-        if let Some(mut all) =
-            problems.iter().cloned().collect::<Option<Vec<_>>>().filter(|all| !all.is_empty())
+        if let Some(mut all) = problems
+            .iter()
+            .cloned()
+            .collect::<Option<Vec<_>>>()
+            .filter(|all| !all.is_empty() && !service.lead.has_stood_by)
         {
             service.stop().await;
             return Err(all.swap_remove(0).1);
@@ -214,16 +219,23 @@ impl Service {
         Ok(!try_join_all(waits).await?.contains(&false))
     }
 
-    /// As [`wait`](Self::wait) for all indexes, and also for every rebuild, every standby, and the
-    /// deletion of generations that are due.
+    /// As [`wait`](Self::wait) for all indexes, and also for every rebuild, every standby, the
+    /// deletion of generations that are due, and the publishing of row changes.
     pub async fn finish(&self) -> Result<bool> {
         let finish = async |index: &Arc<Index>| {
             let caught_up = index.caught_up(true).await?;
             // The upkeep has logged why it could not.
             let _ = index.delete_retired().await;
-            Ok(caught_up)
+            Ok::<_, Error>(caught_up)
         };
-        try_join_all(self.named(&[])?.iter().map(finish)).await.map(|all| !all.contains(&false))
+        if try_join_all(self.named(&[])?.iter().map(finish)).await?.contains(&false) {
+            return Ok(false);
+        }
+        let journal = &self.lead.journal;
+        for source in self.config().used_sources().filter(|source| source.publishing.is_some()) {
+            journal.drained(&[&unpublished(&source.name)], journal.new_origin()).await?;
+        }
+        Ok(true)
     }
 
     /// Begins to fill another generation, which readers go to once it has passed its checks. If a

@@ -2,6 +2,7 @@
 //! (a new schema, a gap in the changes, a failing disk) is met in one way: stop, look at everything
 //! again, start. Generations come and go without that, so a rebuild delays nobody's changes.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -38,6 +39,8 @@ pub(super) struct Pipeline {
     pub current: watch::Receiver<Arc<Current>>,
     pub bus: Bus,
     pub journal: Journal,
+    /// Whether a process that has lost the log to this one may still hold the feed.
+    pub may_evict: AtomicBool,
 }
 
 struct Running {
@@ -196,6 +199,10 @@ impl Pipeline {
         // Commits that the last run left on their way must land before anything is read.
         journal.log.commit(Commit::default()).await?;
         let watched = Outline::watched(prepared.iter().flatten().map(|prepared| &prepared.outline));
+        if self.may_evict.swap(false, Relaxed) {
+            // If this fails, the database drops that connection by itself, only later.
+            let _ = source.evict().await;
+        }
         let publishing = self.upstream.config.as_ref().filter(|config| config.publishing.is_some());
         let saved = journal.get(POSITIONS, name).await?;
         let mut following = source.follow(&watched, saved, publishing.is_some()).await?;

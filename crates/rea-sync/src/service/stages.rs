@@ -10,7 +10,6 @@ use tokio::sync::{OwnedMutexGuard, watch};
 use super::writing::Writing;
 use crate::access;
 use crate::build::{Building, Chunked, Workers};
-use crate::config::Location;
 use crate::error::Result;
 use crate::fleet::database_digest;
 use crate::index::{Generation, Index, Origin, followed};
@@ -68,12 +67,8 @@ impl Member {
             None
         };
         // One from before an edit may have had another kind of source.
-        let database = self
-            .generation
-            .source
-            .config
-            .as_ref()
-            .filter(|it| !matches!(it.location, Location::Topics(_)));
+        let database =
+            self.generation.source.config.as_ref().filter(|it| it.location.is_a_server());
         let database = database.filter(|_| self.generation.origin() == Origin::Tables);
         let workers = equipment.route.clone().zip(database).map(|(route, database)| Workers {
             route,

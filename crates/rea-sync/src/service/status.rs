@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Parked, ParkedDocuments};
 use crate::error::{Error, Result};
 use crate::index::{Generation, Index, Lineup, Obstacle, Progress, Stage, Verification, Way};
-use crate::journal::{ALERTS, age, now};
+use crate::journal::{ALERTS, age, now, unpublished};
 use crate::lock;
 
 const PARKED_SHOWN: u32 = 20;
@@ -36,6 +36,8 @@ pub struct IndexStatus {
     pub lag_seconds: f64,
     /// How much log its source keeps for rea, if that is PostgreSQL.
     pub retained_bytes: Option<u64>,
+    /// How many of its source's row changes wait to be published, if it publishes them.
+    pub unpublished: Option<u64>,
     /// How many documents could not be built or written.
     pub parked: u64,
     /// The first few of those.
@@ -155,6 +157,8 @@ impl IndexStatus {
         let bytes = |it: &Arc<Generation>| {
             log.total(&[it.topics.all(), it.topics.spaces().into()].concat()).bytes
         };
+        let publishing =
+            serving.source.config.as_ref().filter(|source| source.publishing.is_some());
         let retained_bytes = *lock(&serving.source.retained_bytes);
         Ok(Self {
             name: index.name().into(),
@@ -169,6 +173,7 @@ impl IndexStatus {
                 .oldest_origin
                 .map_or(0.0, |origin| age(origin).as_millis() as f64 / 1e3),
             retained_bytes,
+            unpublished: publishing.map(|source| log.total(&[&unpublished(&source.name)]).items),
             parked: serving.parked() + parked.unread_messages(),
             parked_documents: parked.of_serving().list(None, PARKED_SHOWN).await?,
             last_error: problem

@@ -108,6 +108,11 @@ pub(crate) trait Source: Send + Sync {
         shows: bool,
     ) -> Result<Following>;
 
+    /// Ends the connection by which another process has claimed the feed.
+    async fn evict(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// The commits of which the feed has told, for another process to `heed`.
     fn told(&self) -> Position {
         Position::new(&())

@@ -191,6 +191,31 @@ impl<T: Payload> Mailbox<T> {
         }
     }
 
+    /// Discards what waits, for a retry too. Nothing goes while some events are outside the backlog, as
+    /// those would then be handled without the ones before them.
+    pub(in crate::subscription) fn discard_waiting(
+        &mut self,
+        rules: &Rules,
+        outbox: &mut Outbox<T>,
+    ) {
+        if self.frozen || !self.inbox.is_empty() || self.slice.is_running() {
+            return;
+        }
+        while self.backlog(rules).queue.len() > 0 {
+            self.discard_oldest(Discard::Unsubscribed, rules, outbox);
+        }
+        let Backlog { retrying, due, .. } = self.backlog(rules);
+        let mut failed = Vec::from_iter(std::mem::take(retrying).into_values());
+        failed.extend(
+            [Class::Express, Class::Ordinary]
+                .into_iter()
+                .flat_map(|class| std::mem::take(&mut due[class])),
+        );
+        failed
+            .into_iter()
+            .for_each(|entry| self.drop_in_flight(entry, Discard::Unsubscribed, rules, outbox));
+    }
+
     fn drop_in_flight(
         &mut self,
         entry: Entry<T>,

@@ -45,7 +45,7 @@ fn the_index_ends_equal_to_its_source_and_readers_never_notice() {
                 through.wait();
                 assert!(rig.documents() == expected, "seed {seed}:\n{}", logs());
             };
-            let mut rebuild = rig.command(&["rebuild", index, "--rate", "15"]);
+            let mut rebuild = rig.command(&["rebuild", index, "--rate", "2"]);
             let _rebuild =
                 Running(rebuild.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
             write(40);
@@ -65,6 +65,7 @@ fn the_index_ends_equal_to_its_source_and_readers_never_notice() {
             let expected = write(30);
             until_it_says(&standby, "listening on", 1);
             check(&standby, expected);
+            assert!(!standby.status()["rebuild"].is_null(), "the rebuild has ended too soon");
 
             write(20);
             broker.running = None;

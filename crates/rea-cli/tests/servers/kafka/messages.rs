@@ -232,7 +232,13 @@ fn debeziums_schema_gives_values_their_forms() {
         tool.topic.send(Some(&key), json!({ "schema": { "fields": [{ "field": "after", "fields": columns }] }, "payload": payload }));
     };
     let row = |body| json!({ "a": 1, "b": "x:y", "price": "MDk=", "day": 1, "at": 1_500_000, "tags": "[\n1]", "body": body });
-    send("r", json!({ "a": 1, "b": "x:y" }), row("long"));
+    let mut first = row("long");
+    first["dropped_later"] = 1.into();
+    send(
+        "r",
+        json!({ "a": 1, "b": "x:y", "__dbz__physicalTableIdentifier": "shop.public.item" }),
+        first,
+    );
     send("u", json!({ "a": 1, "b": "x:y" }), row("__debezium_unavailable_value"));
     send("c", json!({ "a": 2, "b": "z" }), json!({ "a": 2, "b": "z" }));
     send("d", json!({ "a": 2, "b": "z" }), Value::Null);
@@ -243,6 +249,7 @@ fn debeziums_schema_gives_values_their_forms() {
     )
     .unwrap();
     tool.topic.send(None, json!({ "ts_ms": 1 }));
+    tool.topic.send(None, json!({ "schema": null, "payload": null }));
     let site = tool.site("[index.main]\ntable = 'item'\n");
     site.synced();
     let document = r#"{"a":1,"b":"x:y","price":123.45,"day":"1970-01-02","at":"1970-01-01T00:00:01.5","tags":[1],"body":"long"}"#;
@@ -281,4 +288,36 @@ fn messages_that_cannot_be_read_are_parked_until_the_format_is_right() {
 
     site.write("rea.toml", site.read("rea.toml").replace(&tool.topic.name, "absent"));
     assert!(site.rea(&["check"]).err.contains("no topic `absent`"));
+}
+
+#[test]
+fn emptying_one_databases_table_keeps_the_rows_of_the_others() {
+    let Some(mut tool) = Tool::new("canal", "") else { return };
+    for id in 1..=3 {
+        tool.qualifier = format!("shard{id}");
+        tool.tell("item", Value::Null, json!({ "id": id }));
+    }
+    let site = tool.site("[index.main]\ntable = 'item'\n");
+    site.synced();
+    for (database, kind) in [("shard1", "TRUNCATE"), ("shard3", "ERASE")] {
+        tool.topic.send(None, json!({ "database": database, "table": "item", "type": kind, "isDdl": true, "data": null }));
+    }
+    assert_eq!(site.synced(), json!({ "2": { "id": 2 } }));
+}
+
+on_each!(shared bytes_in_hexadecimal_and_partitions_without_old_links_mislead_nobody: postgres);
+fn bytes_in_hexadecimal_and_partitions_without_old_links_mislead_nobody(server: &Server) {
+    let Some(tool) = Tool::new("debezium", "public") else { return };
+    let (database, definition) =
+        (Database::create(server), "[index.main]\ntable = 'item'\nmany.parts = { table = 'part' }");
+    let schema = r"CREATE TABLE item (id BYTEA PRIMARY KEY, name TEXT); INSERT INTO item VALUES ('\x0a0b', 'old');
+        CREATE TABLE part (id INT PRIMARY KEY, item_id BYTEA REFERENCES item) PARTITION BY RANGE (id);
+        CREATE TABLE all_parts PARTITION OF part DEFAULT";
+    let site = database.bare_site(schema, &(tool.setting() + definition));
+    assert!(site.rea(&["check"]).err.contains("all_parts"));
+    database.sql("ALTER TABLE all_parts REPLICA IDENTITY FULL");
+    site.synced();
+    database.sql("UPDATE item SET name = 'new'");
+    tool.tell("item", json!({ "id": "0a0b" }), json!({ "id": "0a0b" }));
+    assert_eq!(site.synced()["Cgs="]["name"], "new");
 }

@@ -189,6 +189,63 @@ fn workers_follow_edits_and_refuse_another_database(source: &Server) {
     assert_eq!(rig.dump(&second.index), json!({ "1": { "name": "1" } }));
 }
 
+on_each!(shared a_standby_takes_the_database_from_a_process_that_is_frozen: postgres, mysql, mariadb);
+fn a_standby_takes_the_database_from_a_process_that_is_frozen(source: &Server) {
+    let Some(brokers) = shared_brokers() else { return };
+    let rig = Rig::from(Some(source), None, SCHEMA, ITEMS);
+    move_to_kafka(&rig, &brokers);
+    let (frozen, second) = (rig.start(), beside(&rig));
+    let _standby = second.spawn(&[]);
+    until_it_says(&second, "standing by", 1);
+    signal(&frozen, "STOP");
+    rig.sql("DELETE FROM item WHERE id = 1");
+    until_it_says(&second, "listening on", 1);
+    second.wait();
+    signal(&frozen, "CONT");
+    until_it_says(&rig, "standing by", 1);
+    rig.sql("UPDATE item SET name = 'new'");
+    second.wait();
+    assert_eq!(second.dump("main"), json!({ "2": { "id": 2, "name": "new" } }));
+}
+
+on_each!(shared neither_a_missing_topic_nor_a_worker_without_its_engine_holds_up_the_rest: postgres);
+fn neither_a_missing_topic_nor_a_worker_without_its_engine_holds_up_the_rest(source: &Server) {
+    let Some((rig, sink, _)) = rig_on(source, "opensearch") else { return };
+    let (cluster, second) =
+        (rdkafka::mocking::MockCluster::new(1).unwrap(), crate::engines::Engine::on(&sink));
+    // It cannot be asked to create a topic.
+    let create = |name: &str, partitions| {
+        let topic = format!("rea.{}.{name}", rig.database.as_ref().unwrap().name);
+        cluster.create_topic(&topic, partitions, 1).unwrap();
+    };
+    let create_for = |index| {
+        ["live", "bulk"].into_iter().for_each(|kind| create(&format!("index.{index}.{kind}"), 6))
+    };
+    ["journal", "snapshots", "workers", "answers"].into_iter().for_each(|name| create(name, 1));
+    create_for(rig.index());
+    rig.write("rea.toml", rig.read("rea.toml") + &second.place(ITEMS));
+    move_to_kafka(&rig, &cluster.bootstrap_servers());
+    let (gateway, healthy, cut_off) = (Gateway::to(&sink.url), beside(&rig), beside(&rig));
+    gateway.set(|_| Reply::Cut);
+    cut_off.write("rea.toml", rig.read("rea.toml").replace(&sink.url, &gateway.url));
+    let _running = [rig.spawn(&CAPTURE), healthy.spawn(&INDEX), cut_off.spawn(&INDEX)];
+    until_it_says(&cut_off, "of 2 workers", 1);
+
+    rig.sql(&format!("INSERT INTO item SELECT i + 2, '3' FROM {}", numbers(100)));
+    rig.ok(&["wait", rig.index(), "--timeout", "60"]);
+    assert_eq!(rig.size(), 102);
+    until_it_says(&rig, "cannot be created", 1);
+    create_for(&second.index);
+    rig.wait();
+    assert_eq!(rig.dump_text(&second.index).len(), 102);
+    assert!(
+        rig.log().contains("the worker in process")
+            && cut_off.read("run.log").contains(&gateway.url),
+        "{}",
+        rig.log()
+    );
+}
+
 #[test]
 fn settings_that_cannot_work_are_refused() {
     let site = Site::new(MUSIC, ALBUMS);

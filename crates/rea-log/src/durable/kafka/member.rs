@@ -1,8 +1,8 @@
 //! One member of a subscription's consumer group. A thread of its own polls, so that the group hears
 //! from it however slow the handler is.
 //!
-//! An offset is handed to librdkafka only once all before it is handled. A partition is given up only
-//! once what was read of it is handled, so that two members never work on one key.
+//! An offset is handed to librdkafka only once all before it is handled. Partitions are given up only
+//! once the handler has let go of what was read, so that two members never work on one key.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -28,7 +28,7 @@ const POLL: Duration = Duration::from_millis(100);
 const LOOK_AGAIN: Duration = Duration::from_millis(1);
 /// Pausing throws away what was fetched ahead, so a handler is first waited for this long.
 const PAUSE_AFTER: Duration = Duration::from_secs(1);
-/// The whole group waits meanwhile. What is left after it is handled twice.
+/// For the calls that are running. The whole group waits meanwhile.
 const HAND_OVER_WITHIN: Duration = Duration::from_secs(30);
 
 /// By partition, the offset to go on from.
@@ -49,6 +49,8 @@ struct State {
     handled: Mutex<Offsets>,
     /// What the thread has read and not handed out is then another member's.
     was_revoked: AtomicBool,
+    /// Set by the thread, and taken back once what it had handed out is no longer being handled.
+    is_recalled: watch::Sender<bool>,
     is_ending: AtomicBool,
 }
 
@@ -69,13 +71,24 @@ impl ConsumerContext for Context {
         let (state, began) = (&self.0, Instant::now());
         if let Rebalance::Revoke(_) = rebalance {
             state.was_revoked.store(true, SeqCst);
-            while !state.handouts.is_empty()
+            state.is_recalled.send_if_modified(|is_recalled| {
+                *is_recalled |= !state.handouts.is_empty();
+                *is_recalled
+            });
+            while *state.is_recalled.borrow()
                 && !state.is_ending.load(SeqCst)
                 && began.elapsed() < HAND_OVER_WITHIN
             {
                 std::thread::sleep(10 * LOOK_AGAIN);
             }
             state.store_offsets(consumer);
+        }
+    }
+
+    /// librdkafka keeps a partition paused across rebalances.
+    fn post_rebalance(&self, consumer: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
+        if let Rebalance::Assign(partitions) = rebalance {
+            drop(consumer.resume(partitions));
         }
     }
 }
@@ -95,7 +108,7 @@ impl State {
 
 impl Member {
     pub fn join(client: &Client, topic: &str, group: &str) -> Result<Self, LogError> {
-        let (handouts, handled, was_revoked, is_ending) = Default::default();
+        let (handouts, handled, was_revoked, is_recalled, is_ending) = Default::default();
         let troubles = client.troubles.clone();
         let state = Arc::new(State {
             topic: topic.into(),
@@ -103,6 +116,7 @@ impl Member {
             handouts,
             handled,
             was_revoked,
+            is_recalled,
             is_ending,
         });
         let timings = [
@@ -213,6 +227,8 @@ impl Poller {
     fn hand_out(&mut self) -> bool {
         if self.piece.0.items > 0 {
             match self.sender.try_reserve() {
+                // The release would drop it with the old ones.
+                Ok(_) if *self.state.is_recalled.borrow() => return false,
                 Ok(room) => {
                     let (piece, offsets) = std::mem::take(&mut self.piece);
                     room.send(self.state.handouts.add(piece, offsets));
@@ -226,7 +242,10 @@ impl Poller {
     /// A member that does not poll is thrown out of its group.
     fn wait_paused(&mut self) {
         let all = |consumer: &BaseConsumer<Context>| consumer.assignment().unwrap_or_default();
-        while self.sender.capacity() < QUEUED_PIECES / 2 && !self.state.is_ending.load(SeqCst) {
+        let is_held_up = |this: &Self| {
+            this.sender.capacity() < QUEUED_PIECES / 2 || *this.state.is_recalled.borrow()
+        };
+        while is_held_up(self) && !self.state.is_ending.load(SeqCst) {
             // Each time, as a rebalance may have brought others.
             drop(self.consumer.pause(&all(&self.consumer)));
             self.poll(POLL);
@@ -256,6 +275,17 @@ impl Cursor for Member {
 
 #[async_trait]
 impl Following for Member {
+    async fn recalled(&self) {
+        drop(self.state.is_recalled.subscribe().wait_for(|is_recalled| *is_recalled).await);
+    }
+
+    async fn release(&self) {
+        let mut pieces = self.pieces.lock().await;
+        while pieces.try_recv().is_ok() {}
+        drop(self.state.handouts.acknowledge(u64::MAX));
+        self.state.is_recalled.send_replace(false);
+    }
+
     async fn finish(&self) -> Result<(), LogError> {
         self.state.is_ending.store(true, SeqCst);
         let mut left = self.left.clone();

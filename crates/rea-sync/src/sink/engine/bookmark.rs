@@ -41,6 +41,12 @@ impl Bookmark {
         commit.remove(BOOKMARKS, generation);
     }
 
+    /// Fails if the log has become another process's.
+    pub async fn require_lead(&self) -> Result<()> {
+        let Some(journal) = &self.journal else { return Ok(()) };
+        journal.log.require_lead().await.map_err(unavailable)
+    }
+
     /// `None` unless it was kept for this copy.
     pub async fn read<T: DeserializeOwned>(&self, copy: &str) -> Result<Option<T>> {
         let Some(journal) = &self.journal else { return Ok(None) };

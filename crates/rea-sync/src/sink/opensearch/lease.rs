@@ -143,7 +143,10 @@ impl Lease {
         let action = |verb: &str, alias: &str| json!({ verb: { "index": index, "alias": alias } });
         let mut actions = vec![action("add", &alias(index, epoch))];
         actions.extend(write_aliases(generation).map(|(old, _)| action("remove", old)));
+        // A process that was frozen and replaced would otherwise go beyond its successor, or write beside it.
+        self.bookmark.require_lead().await?;
         change_aliases(client, actions).await?;
+        self.bookmark.require_lead().await?;
         self.begun.store(epoch, SeqCst);
         Ok(epoch << COUNTER_BITS)
     }

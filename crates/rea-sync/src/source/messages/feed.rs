@@ -13,7 +13,7 @@ use super::format::{self, Notice, What};
 use super::topics::{Offsets, Topics};
 use crate::error::{Error, Result};
 use crate::journal::unread_messages;
-use crate::source::{Change, Feed, Page, Position};
+use crate::source::{Change, Feed, Page};
 
 const PAGE_CHANGES: usize = 4_096;
 const PAGE_BYTES: usize = 8 << 20;
@@ -117,7 +117,7 @@ impl MessageFeed {
             }
         };
         match notice.what {
-            What::Definition => self.next_look = Instant::now(),
+            What::Definition | What::Drop => self.next_look = Instant::now(),
             What::Statement if !std::mem::replace(&mut self.has_met_statement, true) => {
                 tracing::warn!(
                     "topic `{}` holds the text of a statement that changes rows; unless the database has \
@@ -196,7 +196,7 @@ impl Feed for MessageFeed {
         while self.targets.pop_front_if(is_reached).is_some() {
             self.reached += 1;
         }
-        let position = has_moved.then(|| Position::new(&self.offsets));
+        let position = has_moved.then(|| self.topics.position(&self.offsets));
         Ok(Some(Page { changes: harvest.changes, position, offset: self.reached }))
     }
 

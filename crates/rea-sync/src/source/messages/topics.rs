@@ -10,6 +10,7 @@ use rea_log::kafka::{Cluster, Place};
 use crate::config::{Format, Messages};
 use crate::error::{Error, Result};
 use crate::journal::Journal;
+use crate::source::Position;
 
 /// A topic, and one of its partitions.
 pub(super) type Partition = (String, u32);
@@ -20,6 +21,7 @@ pub(super) type Offsets = BTreeMap<Partition, i64>;
 pub(super) struct Topics {
     pub source: String,
     pub cluster: Arc<dyn Cluster>,
+    cluster_id: String,
     pub format: Format,
     /// For the cluster's ACLs.
     pub group: String,
@@ -39,13 +41,18 @@ impl Topics {
         let topics = Self {
             source: source.into(),
             cluster: messages.kafka.connect()?,
+            cluster_id: String::new(),
             format: messages.format,
             group: format!("rea.{deployment}"),
             journal: journal.cloned(),
             names: messages.topics.clone(),
             partitions: Vec::new(),
         };
-        Ok(Self { partitions: topics.partitions_now().await?, ..topics })
+        Ok(Self {
+            partitions: topics.partitions_now().await?,
+            cluster_id: topics.cluster.id().await?,
+            ..topics
+        })
     }
 
     pub async fn partitions_now(&self) -> Result<Vec<Partition>> {
@@ -60,6 +67,16 @@ impl Topics {
             all.extend((0..count).map(|partition| (topic.clone(), partition)));
         }
         Ok(all)
+    }
+
+    pub fn position(&self, offsets: &Offsets) -> Position {
+        Position::new(&(&self.cluster_id, offsets))
+    }
+
+    /// `None` unless it is a position in this cluster.
+    pub fn offsets(&self, position: &Position) -> Option<Offsets> {
+        let (cluster_id, offsets): (String, _) = position.read()?;
+        (cluster_id == self.cluster_id).then_some(offsets)
     }
 
     pub fn has_no_tail(&self) -> Error {

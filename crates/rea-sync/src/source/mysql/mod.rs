@@ -149,6 +149,15 @@ impl Source for Mysql {
             .await
     }
 
+    async fn evict(&self) -> Result<()> {
+        watchman::evict(
+            &self.database.primary.address,
+            &self.database.schema.naming.database,
+            &self.deployment,
+        )
+        .await
+    }
+
     fn told(&self) -> Position {
         Position::new(&self.database.told.all())
     }

@@ -59,11 +59,24 @@ impl Watchman {
     }
 }
 
-async fn claim(session: &mut Session, database: &str, deployment: &str) -> Result<()> {
-    // A lock's name is server-wide, and 64 letters at most.
+/// A lock's name is server-wide, and 64 letters at most.
+fn lock_name(database: &str, deployment: &str) -> String {
     let mut hash = fnv::FnvHasher::default();
     hash.write([database, deployment].join("\0").as_bytes());
-    let lock = format!("rea_{:016x}", hash.finish());
+    format!("rea_{:016x}", hash.finish())
+}
+
+pub(super) async fn evict(address: &Arc<Address>, database: &str, deployment: &str) -> Result<()> {
+    let mut session = Session::open(address).await?;
+    let query = format!("SELECT IS_USED_LOCK('{}')", lock_name(database, deployment));
+    match session.value::<Option<u32>>(&query).await? {
+        Some(holder) => session.run(&format!("KILL {holder}")).await,
+        None => Ok(()),
+    }
+}
+
+async fn claim(session: &mut Session, database: &str, deployment: &str) -> Result<()> {
+    let lock = lock_name(database, deployment);
     let query = format!("SELECT GET_LOCK('{lock}', {LOCK_WAIT_SECONDS}), IS_USED_LOCK('{lock}')");
     let (is_taken, holder): (Option<bool>, Option<u32>) = session.value(&query).await?;
     let (address, mut own) = (&session.address, crate::lock(&OWN_SESSIONS));

@@ -26,7 +26,7 @@ use crate::error::{Error, Result};
 use crate::plan::{Catalog, Plan, Watch, Watched};
 use connection::Connection;
 use reader::{Pool, Reader};
-use schema::Schema;
+use schema::{Relation, Schema};
 use visibility::{Commits, Visibility};
 
 struct Postgres {
@@ -118,6 +118,12 @@ impl Source for Postgres {
         feed::follow(self.database.clone(), watched, saved, Detail::of_following(shows)).await
     }
 
+    async fn evict(&self) -> Result<()> {
+        let Database { admin, schema, .. } = &*self.database;
+        let query = "SELECT pg_terminate_backend(active_pid) FROM pg_replication_slots WHERE slot_name = $1";
+        admin.rows(query, &[&schema.slot_name]).await.map(drop)
+    }
+
     fn told(&self) -> Position {
         Position::new(&self.database.visibility.pending())
     }
@@ -144,9 +150,9 @@ impl Source for Postgres {
 
     fn obstacles_to_messages(&self, watched: &Watched) -> Vec<Error> {
         let of_table = |(name, carried)| {
-            let table = self.database.schema.table(name);
-            let lacks_links = table.kind != "p" && !setup::identifies(table, carried);
-            lacks_links.then(|| {
+            let lacks_links =
+                |table: &&Relation| table.kind != "p" && !setup::identifies(table, carried);
+            self.database.schema.family(name).into_iter().find(lacks_links).map(|table| {
                 Error::Blocked(format!(
                     "messages cannot hold the old values of the link columns of `{name}`; run: ALTER TABLE {} REPLICA IDENTITY FULL;",
                     table.sql_name

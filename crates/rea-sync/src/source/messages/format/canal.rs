@@ -77,7 +77,8 @@ pub(super) fn read(json: &[u8]) -> Result<Option<Notice>, String> {
             What::Rows(rows()?.map(|row| Edit::update(old.next().flatten(), row)).collect())
         }
         "TRUNCATE" => What::Truncate,
-        "CREATE" | "ALTER" | "ERASE" | "RENAME" => What::Definition,
+        "ERASE" => What::Drop,
+        "CREATE" | "ALTER" | "RENAME" => What::Definition,
         "QUERY" if message.changes_rows() => What::Statement,
         "QUERY" | "CINDEX" | "DINDEX" | "GTID" | "XACOMMIT" | "XAROLLBACK" | "MHEARTBEAT" => {
             return Ok(None);

@@ -2,6 +2,7 @@
 //! date from a number; with one, they get the forms that rea gives them.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use jiff::civil::{DateTime, date};
 use jiff::{SignedDuration, Timestamp};
 use num_bigint::BigInt;
 use serde::Deserialize;
@@ -16,6 +17,8 @@ const UNAVAILABLE: [&str; 3] = [
     r#""X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==""#,
     r#"["__debezium_unavailable_value"]"#,
 ];
+/// The topic router adds this to a key.
+const ROUTED_FROM: &str = "__dbz__physicalTableIdentifier";
 /// PostgreSQL's limit is 16,383 digits after the point.
 const MAX_SCALE: usize = 1 << 14;
 
@@ -91,6 +94,8 @@ impl Schema {
             let time = Timestamp::UNIX_EPOCH.checked_add(unit(value.get().parse().ok()?)).ok()?;
             Some(jiff::tz::TimeZone::UTC.to_datetime(time))
         };
+        // MySQL's can also be a span of days.
+        let is_first_day = |time: &DateTime| time.date() == date(1970, 1, 1);
         Some(match self.name.as_deref()?.rsplit('.').next()? {
             "Decimal" => {
                 decimal(&text(value)?, self.parameters.as_ref()?.scale.as_ref()?.parse().ok()?)?
@@ -105,6 +110,12 @@ impl Schema {
             "Timestamp" => raw(time(SignedDuration::from_millis)?.to_string()),
             "MicroTimestamp" => raw(time(SignedDuration::from_micros)?.to_string()),
             "NanoTimestamp" => raw(time(SignedDuration::from_nanos)?.to_string()),
+            "Time" => {
+                raw(time(SignedDuration::from_millis).filter(is_first_day)?.time().to_string())
+            }
+            "MicroTime" => {
+                raw(time(SignedDuration::from_micros).filter(is_first_day)?.time().to_string())
+            }
             "Json" => RawValue::from_string(text(value)?).ok()?,
             _ => return None,
         })
@@ -125,6 +136,13 @@ pub(super) fn read(key: Option<&[u8]>, json: &[u8]) -> Result<Option<Notice>, St
     let (schema, Envelope { op, before, after, source, ddl }) = unwrapped(json)?;
     let key =
         key.and_then(|key| unwrapped(key).ok()).map(|(schema, key)| plain(key, schema.as_ref()));
+    let key = key.map(|mut key| {
+        key.shift_remove(ROUTED_FROM);
+        key
+    });
+    let unavailable =
+        after.iter().flatten().filter(|(_, value)| UNAVAILABLE.contains(&value.get()));
+    let unchanged = unavailable.map(|(column, _)| column.clone()).collect();
     let image =
         |row: Option<Row>, name| Some(plain(row?, schema.as_ref().and_then(|it| it.part(name))));
     let (before, after) =
@@ -132,7 +150,7 @@ pub(super) fn read(key: Option<&[u8]>, json: &[u8]) -> Result<Option<Notice>, St
     let one = |edit| What::Rows(vec![edit]);
     let what = match op.as_deref() {
         Some("c" | "r") => one(Edit::insert(after?)),
-        Some("u") => one(Edit { is_partial: true, ..Edit::update(before, after?) }),
+        Some("u") => one(Edit { unchanged, ..Edit::update(before, after?) }),
         Some("d") => one(Edit::delete(before.or(key.clone()).ok_or("it deletes a row, and has neither `before` nor a key")?)),
         Some("t") => What::Truncate,
         Some("m") => return Ok(None),
@@ -156,10 +174,11 @@ pub(super) fn read(key: Option<&[u8]>, json: &[u8]) -> Result<Option<Notice>, St
     }))
 }
 
-/// A heartbeat, or a transaction's beginning or end.
+/// A heartbeat, a transaction's beginning or end, or a tombstone in a wrapper.
 fn is_bookkeeping(json: &[u8]) -> bool {
     unwrapped::<Row>(json).is_ok_and(|(_, fields)| {
         fields.keys().eq(["ts_ms"])
+            || fields.get("payload").is_some_and(|payload| payload.get() == "null")
             || fields.contains_key("status") && fields.contains_key("event_count")
     })
 }

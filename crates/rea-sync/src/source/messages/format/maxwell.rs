@@ -34,7 +34,8 @@ pub(super) fn read(key: Option<&[u8]>, json: &[u8]) -> Result<Option<Notice>, St
         "insert" | "bootstrap-insert" => What::Rows(vec![Edit::insert(row?)]),
         "update" => What::Rows(vec![Edit::update(old, row?)]),
         "delete" => What::Rows(vec![Edit::delete(row?)]),
-        "table-create" | "table-alter" | "table-drop" | "database-drop" => What::Definition,
+        "table-drop" => What::Drop,
+        "table-create" | "table-alter" | "database-drop" => What::Definition,
         "bootstrap-start" | "bootstrap-complete" | "database-create" | "database-alter" => {
             return Ok(None);
         }

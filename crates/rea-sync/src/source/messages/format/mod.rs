@@ -32,6 +32,9 @@ pub(super) enum What {
     /// As `Rows`, but with only their keys, as they were too large.
     Cut(Vec<Edit>),
     Truncate,
+    /// As `Truncate`, of the rows whose messages are in the same partition.
+    TruncatePartition,
+    Drop,
     Definition,
     /// The text of a statement that changes rows, which may or may not follow.
     Statement,
@@ -42,8 +45,8 @@ pub(super) struct Edit {
     /// Of a delete, what is known of the row. Of an update, a column that it lacks is as in `after`.
     pub before: Option<Row>,
     pub after: Option<Row>,
-    /// Whether a column that `after` lacks is as it was, rather than null.
-    pub is_partial: bool,
+    /// The columns that `after` lacks as they are large, and are as they were.
+    pub unchanged: Vec<String>,
 }
 
 /// `None` for a message that says nothing of rows, such as a heartbeat. The error quotes none of it.
@@ -117,7 +120,7 @@ impl Edit {
     }
 
     fn update(before: Option<Row>, after: Row) -> Self {
-        Self { before: Some(before.unwrap_or_default()), after: Some(after), is_partial: false }
+        Self { before: Some(before.unwrap_or_default()), after: Some(after), unchanged: Vec::new() }
     }
 
     fn delete(row: Row) -> Self {

@@ -18,6 +18,8 @@ struct Message {
     changed: IndexMap<String, Difference>,
     #[serde(default)]
     is_cut: bool,
+    #[serde(default)]
+    unchanged: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -31,15 +33,16 @@ struct Key {
 }
 
 pub(super) fn read(key: Option<&[u8]>, json: &[u8]) -> Result<Option<Notice>, String> {
-    let Message { table, kind, timestamp, content, changed, is_cut } = parse("rea", json)?;
+    let Message { table, kind, timestamp, content, changed, is_cut, unchanged } =
+        parse("rea", json)?;
     let before =
         changed.into_iter().map(|(column, difference)| (column, difference.before)).collect();
     let rows = if is_cut { What::Cut } else { What::Rows };
     let what = match &*kind {
         "INSERT" => rows(vec![Edit::insert(content)]),
-        "UPDATE" => rows(vec![Edit { is_partial: true, ..Edit::update(Some(before), content) }]),
+        "UPDATE" => rows(vec![Edit { unchanged, ..Edit::update(Some(before), content) }]),
         "DELETE" => What::Rows(vec![Edit::delete(content)]),
-        "TRUNCATE" => What::Truncate,
+        "TRUNCATE" => What::TruncatePartition,
         other => return Err(unknown_kind(other)),
     };
     let key = key.and_then(|key| serde_json::from_slice::<Key>(key).ok());

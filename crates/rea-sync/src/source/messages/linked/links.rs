@@ -85,7 +85,9 @@ fn value(format: Format, column: &Column, json: &RawValue) -> Option<Value> {
             let is_whole = |bytes: &Vec<u8>| {
                 matches!(format, Format::Debezium | Format::Rea) || bytes.len() == UUID_BYTES
             };
-            Value::Binary(BASE64_STANDARD.decode(text?).ok().filter(is_whole)?)
+            // Debezium can be told to use hexadecimal, which is also sound base64.
+            let base64 = text.filter(|text| hex::decode(text).is_err())?;
+            Value::Binary(BASE64_STANDARD.decode(base64).ok().filter(is_whole)?)
         }
         ColumnKind::Plain => text.map(Value::Text).or(integer(spelled).map(Value::Integer))?,
         ColumnKind::Boolean | ColumnKind::Float | ColumnKind::Timestamp | ColumnKind::Json => {
@@ -240,8 +242,8 @@ impl Interpreter for Links {
                     }
                 }
             }
-            What::Truncate => self.affect([(table, Unlogged::Truncated)]),
-            What::Definition => self.affect([(table, Unlogged::Unknown)]),
+            What::Truncate | What::TruncatePartition => self.affect([(table, Unlogged::Truncated)]),
+            What::Definition | What::Drop => self.affect([(table, Unlogged::Unknown)]),
             What::Statement => {}
         }
         Ok(Ok(()))

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use async_trait::async_trait;
 
 use super::feed::MessageFeed;
-use super::topics::{Offsets, Topics};
+use super::topics::Topics;
 use crate::config::{Format, SourceConfig};
 use crate::error::{Error, Result};
 use crate::lock;
@@ -107,7 +107,7 @@ impl Source for Linked {
         saved: Option<Position>,
         _: bool,
     ) -> Result<Following> {
-        let (offsets, is_continuous) = match saved.and_then(|saved| saved.read::<Offsets>()) {
+        let (offsets, is_continuous) = match saved.and_then(|saved| self.topics.offsets(&saved)) {
             Some(saved) => {
                 let (offsets, gaps) = self.topics.resume(&saved).await?;
                 for gap in &gaps {
@@ -125,8 +125,10 @@ impl Source for Linked {
         };
         // The last run's work, and a load, must see what those before these offsets tell of.
         self.database.source.heed_all(&[]).await?;
-        let (position, links) =
-            (Position::new(&offsets), Links::new(&self.database, watched, self.topics.format));
+        let (position, links) = (
+            self.topics.position(&offsets),
+            Links::new(&self.database, watched, self.topics.format),
+        );
         Ok(Following {
             feed: MessageFeed::start(&self.topics, offsets, links)?,
             position,

@@ -8,9 +8,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
 
 use super::feed::MessageFeed;
-use super::topics::Topics;
+use super::topics::{Partition, Topics};
 use crate::error::{Error, Result};
 use crate::plan::{Catalog, Column, ColumnKind, Plan, Table, Watch, Watched};
 use crate::source::{
@@ -27,7 +28,20 @@ pub(super) struct Mirror {
     catalog: Catalog,
 }
 
-/// A space: each row of a table by its id, as JSON.
+/// A row as it is stored, with where its last message came from. A TRUNCATE concerns only those of its own origin.
+#[derive(Serialize, Deserialize)]
+struct Stored<'a> {
+    origin: Origin,
+    json: &'a str,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Origin {
+    qualifier: Option<String>,
+    partition: Partition,
+}
+
+/// A space: each `Stored` row of a table, by its id.
 fn rows_space(source: &str, table: &str) -> String {
     format!("{source}/rows/{table}")
 }
@@ -109,11 +123,11 @@ impl Source for Mirror {
         saved: Option<Position>,
         _: bool,
     ) -> Result<Following> {
-        let told = saved.and_then(|saved| saved.read());
+        let told = saved.and_then(|saved| self.topics.offsets(&saved));
         let is_continuous = told.is_some();
         let (upkeep, offsets) =
             Upkeep::resume(&self.topics, watched, told.unwrap_or_default()).await?;
-        let position = Position::new(&offsets);
+        let position = self.topics.position(&offsets);
         Ok(Following {
             feed: MessageFeed::start(&self.topics, offsets, upkeep)?,
             position,

@@ -3,6 +3,7 @@
 use async_trait::async_trait;
 use indexmap::IndexMap;
 
+use super::Stored;
 use crate::build::{Builder, Built};
 use crate::error::Result;
 use crate::journal::Journal;
@@ -23,6 +24,10 @@ pub(super) struct Rows {
     pub fields: Vec<String>,
 }
 
+pub(super) fn read(stored: &[u8]) -> Option<Row> {
+    serde_json::from_str(postcard::from_bytes::<Stored<'_>>(stored).ok()?.json).ok()
+}
+
 impl Rows {
     async fn get(&self, ids: &[String]) -> Result<Vec<Option<Vec<u8>>>> {
         let Some(journal) = &self.journal else { return Ok(vec![None; ids.len()]) };
@@ -30,8 +35,7 @@ impl Rows {
     }
 
     fn document(&self, stored: &[u8]) -> Result<String, String> {
-        let row: Row = serde_json::from_slice(stored)
-            .map_err(|error| format!("its row is damaged: {error}"))?;
+        let row = read(stored).ok_or("its row is damaged")?;
         let document: IndexMap<_, _> = match &self.fields[..] {
             [] => row.iter().map(|(name, value)| (name, Some(&**value))).collect(),
             fields => fields.iter().map(|name| (name, find(&row, name))).collect(),

@@ -4,7 +4,7 @@
 //! added later reads the topics from their beginning. The source's position follows in another commit;
 //! what lies between the two is only told of again.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -13,7 +13,7 @@ use rea_log::kafka::Place;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{KEY, rows_space};
+use super::{KEY, Origin, Stored, rows, rows_space};
 use crate::config::Format;
 use crate::error::Result;
 use crate::journal::{Journal, encode, unread_messages};
@@ -21,24 +21,29 @@ use crate::plan::{Unlogged, Watched};
 use crate::source::messages::feed::{Harvest, Interpreter, park};
 use crate::source::messages::format::{Edit, Notice, Row, What, text};
 use crate::source::messages::topics::{Offsets, Topics};
-use crate::source::{Change, RowChange, Shape};
+use crate::source::{Change, Position, RowChange, Shape};
 use crate::value::{Value, id_of, write_json_text};
 
 /// By a table's space: its `Progress`.
 const MIRRORED: &str = "mirrored";
 /// For messages that do not name their key.
 const USUAL_KEY: &str = "id";
+const LISTED_AT_ONCE: u32 = 256;
+/// Names come from outside, so there could be no end to them.
+const MAX_PASSED_OVER: usize = 100;
 const GAP: &str = "Kafka had deleted messages from this one on before they were read, so rows may be stale or missing";
 
 #[derive(Serialize, Deserialize)]
 struct Progress {
     format: Format,
-    applied: Offsets,
+    applied: Position,
 }
 
 pub(super) struct Upkeep {
     journal: Journal,
-    format: Format,
+    topics: Topics,
+    /// The tables that it has said it passes over.
+    passed_over: HashSet<String>,
     /// By name.
     tables: BTreeMap<String, Mirrored>,
 }
@@ -48,8 +53,7 @@ struct Mirrored {
     space: String,
     applied: Offsets,
     /// By id, what this page has done so far.
-    written: HashMap<String, Option<Row>>,
-    is_cleared: bool,
+    written: HashMap<String, Option<(Origin, Row)>>,
 }
 
 impl Upkeep {
@@ -69,14 +73,15 @@ impl Upkeep {
                 // They are read again.
                 commit.clear(&unread_messages(&topics.source));
             }
-            let stored =
-                stored.filter(|stored| stored.format == topics.format).map(|stored| stored.applied);
+            let stored = stored
+                .filter(|stored| stored.format == topics.format)
+                .and_then(|stored| topics.offsets(&stored.applied));
             let (applied, gaps) = topics.resume(&stored.unwrap_or_default()).await?;
             gaps.iter().for_each(|gap| park(topics, gap, GAP, &mut commit));
             commit.put(
                 MIRRORED,
                 &space,
-                encode(&Progress { format: topics.format, applied: applied.clone() }),
+                encode(&Progress { format: topics.format, applied: topics.position(&applied) }),
             );
             from.iter_mut()
                 .for_each(|(partition, offset)| *offset = applied[partition].min(*offset));
@@ -85,13 +90,11 @@ impl Upkeep {
                 columns: vec![KEY.into()],
                 compared: vec![KEY.into()],
             });
-            tables.insert(
-                table.clone(),
-                Mirrored { shape, space, applied, written: HashMap::new(), is_cleared: false },
-            );
+            tables
+                .insert(table.clone(), Mirrored { shape, space, applied, written: HashMap::new() });
         }
         journal.log.commit(commit).await?;
-        Ok((Self { journal, format: topics.format, tables }, from))
+        Ok((Self { journal, topics: topics.clone(), passed_over: HashSet::new(), tables }, from))
     }
 }
 
@@ -119,13 +122,10 @@ impl Mirrored {
 
     async fn row(&self, journal: &Journal, id: &str) -> Result<Option<Row>> {
         match self.written.get(id) {
-            Some(row) => Ok(row.clone()),
-            None if self.is_cleared => Ok(None),
-            None => Ok(journal
-                .log
-                .get(&self.space, id)
-                .await?
-                .and_then(|row| serde_json::from_slice(&row).ok())),
+            Some(written) => Ok(written.clone().map(|(_, row)| row)),
+            None => {
+                Ok(journal.log.get(&self.space, id).await?.and_then(|stored| rows::read(&stored)))
+            }
         }
     }
 
@@ -133,19 +133,45 @@ impl Mirrored {
         &mut self,
         journal: &Journal,
         edit: &Edit,
+        origin: &Origin,
         [old, new]: &[Option<String>; 2],
     ) -> Result<()> {
-        let earlier = match old.as_ref().filter(|_| edit.is_partial) {
+        let earlier = match old.as_ref().filter(|_| !edit.unchanged.is_empty()) {
             Some(old) => self.row(journal, old).await?,
             None => None,
         };
         self.written.extend(old.clone().map(|old| (old, None)));
-        if let Some((new, after)) = new.clone().zip(edit.after.clone()) {
-            let mut row = earlier.unwrap_or_default();
-            row.extend(after);
-            self.written.insert(new, Some(row));
+        if let Some((new, mut row)) = new.clone().zip(edit.after.clone()) {
+            row.extend(
+                earlier.into_iter().flatten().filter(|(column, _)| edit.unchanged.contains(column)),
+            );
+            self.written.insert(new, Some((origin.clone(), row)));
         }
         Ok(())
+    }
+
+    async fn remove_all(
+        &mut self,
+        journal: &Journal,
+        concerns: impl Fn(&Origin) -> bool,
+    ) -> Result<()> {
+        self.written
+            .values_mut()
+            .for_each(|written| _ = written.take_if(|(origin, _)| concerns(origin)));
+        let mut after = None;
+        loop {
+            let page =
+                journal.log.list(&self.space, after.take().as_deref(), LISTED_AT_ONCE).await?;
+            for (id, stored) in page {
+                if concerns(&journal.decode::<Stored<'_>>(&stored)?.origin) {
+                    self.written.entry(id.clone()).or_default();
+                }
+                after = Some(id);
+            }
+            if after.is_none() {
+                return Ok(());
+            }
+        }
     }
 }
 
@@ -160,8 +186,23 @@ impl Interpreter for Upkeep {
         let usual = [USUAL_KEY.to_owned()];
         let (key, committed_ms) =
             (if notice.key.is_empty() { &usual } else { &notice.key[..] }, notice.committed_ms);
+        let origin = Origin {
+            qualifier: notice.qualifier.clone(),
+            partition: (place.topic.clone(), place.partition),
+        };
+        if matches!(notice.what, What::Rows(_))
+            && !self.tables.values().any(|table| table.is_named_by(&notice))
+            && self.passed_over.len() < MAX_PASSED_OVER
+            && self.passed_over.insert(notice.table.clone())
+        {
+            tracing::info!(
+                "source `{}` passes over table {:?}, which no index names",
+                self.topics.source,
+                notice.table
+            );
+        }
         for table in self.tables.values_mut().filter(|table| table.is_named_by(&notice)) {
-            let is_new = place.offset >= table.applied[&(place.topic.clone(), place.partition)];
+            let is_new = place.offset >= table.applied[&origin.partition];
             let edits =
                 match &notice.what {
                     What::Rows(edits) => edits,
@@ -170,9 +211,14 @@ impl Interpreter for Upkeep {
                             .into(),
                     )),
                     What::Definition | What::Statement => continue,
-                    What::Truncate => {
+                    What::Truncate | What::TruncatePartition | What::Drop => {
+                        let is_everywhere = !matches!(notice.what, What::TruncatePartition);
+                        let concerns = |own: &Origin| {
+                            own.qualifier == origin.qualifier
+                                && (is_everywhere || own.partition == origin.partition)
+                        };
                         if is_new {
-                            (table.written, table.is_cleared) = (HashMap::new(), true);
+                            table.remove_all(&self.journal, concerns).await?;
                         }
                         let (table, cause) = (table.shape.table.clone(), Unlogged::Truncated);
                         harvest.changes.push(Change::Unlogged { table, cause, committed_ms });
@@ -195,7 +241,7 @@ impl Interpreter for Upkeep {
             };
             for (edit, ids) in edits.iter().zip(ids) {
                 if is_new {
-                    table.apply(&self.journal, edit, &ids).await?;
+                    table.apply(&self.journal, edit, &origin, &ids).await?;
                 }
                 let ([before, after], shape) =
                     (ids.map(|id| Some(vec![Value::Text(id?)])), table.shape.clone());
@@ -217,18 +263,19 @@ impl Interpreter for Upkeep {
         offsets: &Offsets,
         Harvest { commit, .. }: &mut Harvest,
     ) -> Result<()> {
-        for Mirrored { space, applied, written, is_cleared, .. } in self.tables.values_mut() {
-            if std::mem::take(is_cleared) {
-                commit.clear(space);
-            }
+        for Mirrored { space, applied, written, .. } in self.tables.values_mut() {
             for (id, row) in written.drain() {
                 match row {
-                    Some(row) => {
+                    Some((origin, row)) => {
                         // A document must be on one line, and a value may have come on many.
                         let (spread, mut json) =
                             (serde_json::to_string(&row).expect("it is JSON already"), Vec::new());
                         write_json_text(&mut json, &spread);
-                        commit.put(space, &id, json);
+                        commit.put(
+                            space,
+                            &id,
+                            encode(&Stored { origin, json: &String::from_utf8_lossy(&json) }),
+                        );
                     }
                     None => commit.remove(space, &id),
                 }
@@ -239,7 +286,10 @@ impl Interpreter for Upkeep {
             commit.put(
                 MIRRORED,
                 space,
-                encode(&Progress { format: self.format, applied: applied.clone() }),
+                encode(&Progress {
+                    format: self.topics.format,
+                    applied: self.topics.position(applied),
+                }),
             );
         }
         Ok(())
