@@ -140,15 +140,27 @@ impl<T: Payload + DeserializeOwned> Consumer<T> {
                     () = recalled => is_recalled = true,
                 }
             };
-            relay(&self.topic.name, following, self, ended).await?;
+            // A dead letter that cannot be stored holds up the last acknowledgement, and must not hold up the group.
+            let overdue = async {
+                following.recalled().await;
+                tokio::time::sleep(3 * FINISH_WITHIN).await;
+            };
+            tokio::select! {
+                relayed = relay(&self.topic.name, following, self, ended) => relayed?,
+                () = overdue => {}
+            }
             if !is_recalled {
                 return Ok(());
             }
             loop {
                 // First, so that the last events have been routed.
                 tokio::time::sleep(LOOK_AGAIN).await;
-                if lock(&self.subscription).as_ref().is_none_or(Subscription::discard_waiting) {
-                    break following.release().await;
+                let is_idle = lock(&self.subscription).as_ref().map(Subscription::discard_waiting);
+                match is_idle {
+                    Some(true) => break following.release().await,
+                    Some(false) => {}
+                    // It is being ended, which waits for its running calls.
+                    None => return stopped.await.or(Ok(())),
                 }
             }
         }

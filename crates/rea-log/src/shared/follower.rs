@@ -53,9 +53,9 @@ impl Follower {
             };
         }
         let own = Log::open(&shared.path)?;
-        if aside.is_some() && own.bytes() > 0 && !own.is_a_copy() {
+        if aside.is_some() && own.bytes() > 0 && own.copied_log().await? != Some(mark.log) {
             return Err(LogError::Conflict(format!(
-                "{} is a log of its own, and Kafka has another; to go on with Kafka's, delete that file, \
+                "{} holds a log of its own, and Kafka has another; to go on with Kafka's, delete that file, \
                  and to go on with the file, delete the topics `{journal}` and `{}`",
                 shared.path.display(),
                 shared.snapshots()
@@ -115,7 +115,7 @@ impl Follower {
     async fn replace_own_file(&mut self) -> Result<(), LogError> {
         let Some(aside) = self.aside.take() else { return Ok(()) };
         let (mut commit, _) = std::mem::take(&mut self.gathered);
-        commit.mark_as_a_copy();
+        commit.mark_as_a_copy(self.mark.log);
         self.copy.commit(commit).await?;
         snapshot::put_in_place(&self.shared, aside).await?;
         self.copy = Log::open(&self.shared.path)?;

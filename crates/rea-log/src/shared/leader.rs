@@ -53,6 +53,8 @@ impl Leading {
         if self.follower.has_snapshot {
             return Ok(());
         }
+        self.follower.mark.log =
+            self.follower.copy.copied_log().await?.unwrap_or_else(|| fastrand::u64(..));
         self.begin_snapshot()?;
         loop {
             tokio::select! {
@@ -64,7 +66,7 @@ impl Leading {
         self.commit(Vec::new()).await?;
         self.follower.has_snapshot = true;
         let mut commit = Commit::default();
-        commit.mark_as_a_copy();
+        commit.mark_as_a_copy(self.follower.mark.log);
         self.commit(vec![commit]).await
     }
 

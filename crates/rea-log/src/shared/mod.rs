@@ -27,7 +27,7 @@ use follower::Follower;
 const BEAT: Duration = Duration::from_secs(1);
 /// One that has not for this long may be replaced.
 const SILENCE: Duration = Duration::from_secs(6);
-/// A space, with one key in a file that is only a copy.
+/// A space, with one key in a file that is only a copy: the `log` of its `Mark`.
 const IS_A_COPY: &str = "_copy";
 
 /// Where a shared log is.
@@ -113,8 +113,8 @@ impl Lead {
 }
 
 impl Commit {
-    fn mark_as_a_copy(&mut self) {
-        self.put(IS_A_COPY, "", Vec::new());
+    fn mark_as_a_copy(&mut self, of: u64) {
+        self.put(IS_A_COPY, "", crate::encode(&of));
     }
 }
 
@@ -122,7 +122,7 @@ impl Log {
     /// Opens a file for this process alone. If it was a copy of a [`Shared`] log, it is one no more.
     pub async fn open_alone(path: &Path) -> Result<Self, LogError> {
         let log = Self::open(path)?;
-        if log.is_a_copy() {
+        if log.copied_log().await?.is_some() {
             let mut commit = Commit::default();
             commit.clear(IS_A_COPY);
             log.commit(commit).await?;
@@ -130,8 +130,8 @@ impl Log {
         Ok(log)
     }
 
-    fn is_a_copy(&self) -> bool {
-        self.total(&[IS_A_COPY]).items > 0
+    async fn copied_log(&self) -> Result<Option<u64>, LogError> {
+        Ok(self.get(IS_A_COPY, "").await?.and_then(|id| postcard::from_bytes(&id).ok()))
     }
 
     /// Returns when this process no longer leads a shared log, with the reason. Every commit fails

@@ -20,6 +20,8 @@ const FETCHED: &str = "fetched";
 /// A place in the journal, and what the lines before it come to.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct Mark {
+    /// Tells a log from one that was begun anew in the same topics.
+    pub log: u64,
     pub offset: i64,
     pub reign: Reign,
 }

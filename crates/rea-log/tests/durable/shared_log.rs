@@ -196,6 +196,11 @@ async fn a_copy_outlives_topics_that_have_lost_records() {
         let refusal = process.lead(|_| true).await.err().unwrap();
         assert!(refusal.to_string().contains("have lost records"), "{refusal}");
     }
+    let empty = Shared { prefix: unique_name(), ..fleet.process("empty") };
+    empty.lead(|_| false).await.unwrap().resign().await;
+    let too_late = Shared { prefix: empty.prefix, ..process.clone() }.lead(|_| true).await;
+    assert!(too_late.err().unwrap().to_string().contains("a log of its own"));
+
     let anew = Shared { prefix: unique_name(), ..process };
     assert_eq!(entries(&anew.lead(|_| false).await.unwrap()).await, [(1, 1)]);
 }

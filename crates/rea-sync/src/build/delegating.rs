@@ -57,6 +57,9 @@ impl Workers {
                         return Err(unanswered);
                     }
                 };
+            if problem.is_some() && unwritten.len() == reached && !delegation.is_withdrawn() {
+                self.route.avoid(worker);
+            }
             delegation.conclude(receipt.as_deref());
             batch.reached += reached;
             batch.unwritten.extend(unwritten);

@@ -185,9 +185,9 @@ impl Feed for PublishingFeed {
         for change in page.changes {
             let shown = match change {
                 Change::Row(ref row) if row.is_shown => Some(change),
-                Change::Unlogged { cause: Unlogged::Truncated, .. } => {
-                    Some(kept.push_mut(change).clone())
-                }
+                Change::Unlogged {
+                    cause: Unlogged::Truncated | Unlogged::PartlyTruncated, ..
+                } => Some(kept.push_mut(change).clone()),
                 _ => {
                     kept.push(change);
                     None

@@ -175,10 +175,15 @@ impl Route {
         Ok(Addressee { lane, detour, partition, tenure })
     }
 
+    /// For one that could do nothing of a job. It may be cut off from the database or the engine, and another not.
+    pub fn avoid(&self, Addressee { lane, detour, .. }: Addressee) {
+        lock(&self.detours).insert(lane, ((detour + 1) % self.lanes(), Instant::now() + DETOUR));
+    }
+
     /// After an error, or if this is cancelled, the job may yet be done.
     pub async fn ask(
         &self,
-        Addressee { lane, detour, partition, tenure }: Addressee,
+        Addressee { partition, tenure, .. }: Addressee,
         is_live: bool,
         order: Order,
     ) -> Result<Answer> {
@@ -195,18 +200,12 @@ impl Route {
                 Error::Transient("a worker has left some documents unanswered, so they are written again".into())
             }),
         };
-        // Its worker may be cut off from the database or the engine, and another not.
-        if outcome.as_ref().is_ok_and(|answer| {
-            answer.problem.is_some() && answer.unwritten.len() == answer.reached
-        }) {
-            lock(&self.detours)
-                .insert(lane, ((detour + 1) % self.lanes(), Instant::now() + DETOUR));
-        }
         // The topic may have been deleted.
         outcome.inspect_err(|_| self.partitions.store(0, Relaxed))
     }
 }
 
+#[derive(Clone, Copy)]
 pub(crate) struct Addressee {
     lane: u32,
     detour: u32,

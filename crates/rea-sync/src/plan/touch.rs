@@ -5,8 +5,10 @@ use super::{ForeignKey, Join, Node, Plan};
 /// Why rows have changed with no word of which.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Unlogged {
-    /// The table, or a partition of it, was emptied.
+    /// The table was emptied.
     Truncated,
+    /// Some of its partitions were.
+    PartlyTruncated,
     /// This foreign key of the table acted, as the row that it refers to was changed or deleted.
     Cascaded {
         key: ForeignKey,
@@ -48,8 +50,12 @@ impl Plan {
                 && join.near.table == key.table
                 && join.near.columns == key.referenced)
         };
-        let only_deletes =
-            matches!(cause, Unlogged::Truncated | Unlogged::Cascaded { only_deletes: true, .. });
+        let only_deletes = matches!(
+            cause,
+            Unlogged::Truncated
+                | Unlogged::PartlyTruncated
+                | Unlogged::Cascaded { only_deletes: true, .. }
+        );
         let is_root = self.root.table == table;
         let is_joined = self.joins.iter().any(|join| join.far.table == table && !is_covered(join));
         Repair { reloads: is_joined || is_root && !only_deletes, sweeps: is_root }

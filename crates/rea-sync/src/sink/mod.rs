@@ -130,6 +130,9 @@ pub trait Delegation: Send + Sync {
     /// For [`Deputy::write`].
     fn permit(&self) -> Vec<u8>;
 
+    /// Whether the permit has been fenced off, for another write's sake.
+    fn is_withdrawn(&self) -> bool;
+
     /// Takes what that has returned, or `None` if the permit was not used.
     fn conclude(self: Box<Self>, receipt: Option<&[u8]>);
 }

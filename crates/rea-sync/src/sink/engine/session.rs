@@ -172,6 +172,10 @@ impl Delegation for Counted<'_> {
         self.inner.permit()
     }
 
+    fn is_withdrawn(&self) -> bool {
+        self.inner.is_withdrawn()
+    }
+
     fn conclude(self: Box<Self>, receipt: Option<&[u8]>) {
         self.written.fetch_add(receipt.is_some().into(), SeqCst);
         self.inner.conclude(receipt);

@@ -187,6 +187,11 @@ pub(super) fn can_overtake(version: u64) -> bool {
 }
 
 impl Turn<'_> {
+    /// Whether its alias is gone, or about to be.
+    pub fn is_outlived(&self) -> bool {
+        self.version >> COUNTER_BITS <= self.lease.ended.load(SeqCst)
+    }
+
     /// Says that nothing more can come of the request, and that the alias is still there.
     pub fn settled(mut self) {
         self.is_settled = true;

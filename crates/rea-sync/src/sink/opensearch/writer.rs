@@ -90,6 +90,10 @@ impl Delegation for Delegated<'_> {
         })
     }
 
+    fn is_withdrawn(&self) -> bool {
+        self.turn.is_outlived()
+    }
+
     fn conclude(self: Box<Self>, receipt: Option<&[u8]>) {
         if let Ok(aftermath) = receipt.map_or(Ok(Aftermath::default()), postcard::from_bytes) {
             self.writer.conclude(self.turn, aftermath);

@@ -137,8 +137,22 @@ impl Decoder {
             b'R' => self.describe(message, schema)?,
             kind @ (b'I' | b'U' | b'D') => self.row(kind, message, schema)?,
             b'T' => {
-                for oid in message.get(5..)?.as_chunks().0 {
-                    self.unlogged(u32::from_be_bytes(*oid), &Unlogged::Truncated, schema)?;
+                let oids = Vec::from_iter(
+                    message.get(5..)?.as_chunks().0.iter().copied().map(u32::from_be_bytes),
+                );
+                let first_new = self.changes.len();
+                for oid in &oids {
+                    self.unlogged(*oid, &Unlogged::PartlyTruncated, schema)?;
+                }
+                for change in &mut self.changes[first_new..] {
+                    if let Change::Unlogged { table, cause, .. } = change
+                        && schema
+                            .family(table)
+                            .iter()
+                            .all(|it| it.kind == "p" || oids.contains(&it.oid))
+                    {
+                        *cause = Unlogged::Truncated;
+                    }
                 }
             }
             // A type's name, an origin, or a message such as `newest_offset` sends.

@@ -90,6 +90,7 @@ pub(super) fn read(json: &[u8]) -> Result<Option<Notice>, String> {
     }
     Ok(Some(Notice {
         qualifier: message.database,
+        database: None,
         table: message.table.unwrap_or_default(),
         key: message.pk_names.unwrap_or_default(),
         committed_ms: message.es,

@@ -149,7 +149,7 @@ pub(super) fn read(key: Option<&[u8]>, json: &[u8]) -> Result<Option<Notice>, St
         (image(before, "before"), image(after, "after").ok_or("it has no `after`"));
     let one = |edit| What::Rows(vec![edit]);
     let what = match op.as_deref() {
-        Some("c" | "r") => one(Edit::insert(after?)),
+        Some("c" | "r") => one(Edit { unchanged, ..Edit::insert(after?) }),
         Some("u") => one(Edit { unchanged, ..Edit::update(before, after?) }),
         Some("d") => one(Edit::delete(before.or(key.clone()).ok_or("it deletes a row, and has neither `before` nor a key")?)),
         Some("t") => What::Truncate,
@@ -165,7 +165,8 @@ pub(super) fn read(key: Option<&[u8]>, json: &[u8]) -> Result<Option<Notice>, St
         return Err("it names no table".into());
     }
     Ok(Some(Notice {
-        qualifier: source.schema.or(source.db),
+        qualifier: source.schema.or(source.db.clone()),
+        database: source.db,
         table: source.table.unwrap_or_default(),
         key: key.unwrap_or_default().into_keys().collect(),
         committed_ms: source.ts_ms,

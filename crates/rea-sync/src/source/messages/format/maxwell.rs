@@ -43,6 +43,7 @@ pub(super) fn read(key: Option<&[u8]>, json: &[u8]) -> Result<Option<Notice>, St
     };
     Ok(Some(Notice {
         qualifier: Some(database),
+        database: None,
         table: table.unwrap_or_default(),
         key: primary_key_columns.or_else(|| key_columns(key?)).unwrap_or_default(),
         committed_ms: ts

@@ -17,6 +17,8 @@ pub(super) type Row = IndexMap<String, Box<RawValue>>;
 pub(super) struct Notice {
     /// Its schema if the database has those, or else its database. `None` if `table` says all.
     pub qualifier: Option<String>,
+    /// For telling apart databases that have the same schemas.
+    pub database: Option<String>,
     /// Empty if it may concern any.
     pub table: String,
     /// The columns of the primary key, if it names them.

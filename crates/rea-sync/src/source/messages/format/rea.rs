@@ -9,6 +9,7 @@ use super::{Edit, Notice, Row, What, parse, unknown_kind};
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Message {
+    database: Option<String>,
     table: String,
     #[serde(rename = "type")]
     kind: String,
@@ -33,13 +34,13 @@ struct Key {
 }
 
 pub(super) fn read(key: Option<&[u8]>, json: &[u8]) -> Result<Option<Notice>, String> {
-    let Message { table, kind, timestamp, content, changed, is_cut, unchanged } =
+    let Message { database, table, kind, timestamp, content, changed, is_cut, unchanged } =
         parse("rea", json)?;
     let before =
         changed.into_iter().map(|(column, difference)| (column, difference.before)).collect();
     let rows = if is_cut { What::Cut } else { What::Rows };
     let what = match &*kind {
-        "INSERT" => rows(vec![Edit::insert(content)]),
+        "INSERT" => rows(vec![Edit { unchanged, ..Edit::insert(content) }]),
         "UPDATE" => rows(vec![Edit { unchanged, ..Edit::update(Some(before), content) }]),
         "DELETE" => What::Rows(vec![Edit::delete(content)]),
         "TRUNCATE" => What::TruncatePartition,
@@ -47,5 +48,13 @@ pub(super) fn read(key: Option<&[u8]>, json: &[u8]) -> Result<Option<Notice>, St
     };
     let key = key.and_then(|key| serde_json::from_slice::<Key>(key).ok());
     let key = key.into_iter().flat_map(|it| it.key.into_keys()).collect();
-    Ok(Some(Notice { qualifier: None, table, key, committed_ms: timestamp, xid: None, what }))
+    Ok(Some(Notice {
+        qualifier: None,
+        database,
+        table,
+        key,
+        committed_ms: timestamp,
+        xid: None,
+        what,
+    }))
 }

@@ -37,7 +37,8 @@ struct Stored<'a> {
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Origin {
-    qualifier: Option<String>,
+    /// The database, and the qualifier.
+    home: [Option<String>; 2],
     partition: Partition,
 }
 

@@ -28,7 +28,7 @@ use crate::value::{Value, id_of, write_json_text};
 const MIRRORED: &str = "mirrored";
 /// For messages that do not name their key.
 const USUAL_KEY: &str = "id";
-const LISTED_AT_ONCE: u32 = 256;
+const LISTED_AT_ONCE: u32 = 1_024;
 /// Names come from outside, so there could be no end to them.
 const MAX_PASSED_OVER: usize = 100;
 const GAP: &str = "Kafka had deleted messages from this one on before they were read, so rows may be stale or missing";
@@ -150,6 +150,7 @@ impl Mirrored {
         Ok(())
     }
 
+    /// Ahead of the offsets, which is safe: after a crash the same message removes the same rows.
     async fn remove_all(
         &mut self,
         journal: &Journal,
@@ -162,11 +163,15 @@ impl Mirrored {
         loop {
             let page =
                 journal.log.list(&self.space, after.take().as_deref(), LISTED_AT_ONCE).await?;
+            let mut commit = Commit::default();
             for (id, stored) in page {
                 if concerns(&journal.decode::<Stored<'_>>(&stored)?.origin) {
-                    self.written.entry(id.clone()).or_default();
+                    commit.remove(&self.space, &id);
                 }
                 after = Some(id);
+            }
+            if !commit.is_empty() {
+                journal.log.commit(commit).await?;
             }
             if after.is_none() {
                 return Ok(());
@@ -187,7 +192,7 @@ impl Interpreter for Upkeep {
         let (key, committed_ms) =
             (if notice.key.is_empty() { &usual } else { &notice.key[..] }, notice.committed_ms);
         let origin = Origin {
-            qualifier: notice.qualifier.clone(),
+            home: [notice.database.clone(), notice.qualifier.clone()],
             partition: (place.topic.clone(), place.partition),
         };
         if matches!(notice.what, What::Rows(_))
@@ -201,6 +206,7 @@ impl Interpreter for Upkeep {
                 notice.table
             );
         }
+        let mut lacking = None;
         for table in self.tables.values_mut().filter(|table| table.is_named_by(&notice)) {
             let is_new = place.offset >= table.applied[&origin.partition];
             let edits =
@@ -214,7 +220,7 @@ impl Interpreter for Upkeep {
                     What::Truncate | What::TruncatePartition | What::Drop => {
                         let is_everywhere = !matches!(notice.what, What::TruncatePartition);
                         let concerns = |own: &Origin| {
-                            own.qualifier == origin.qualifier
+                            own.home == origin.home
                                 && (is_everywhere || own.partition == origin.partition)
                         };
                         if is_new {
@@ -254,8 +260,12 @@ impl Interpreter for Upkeep {
                     is_shown: false,
                 }));
             }
+            let inserts = edits.iter().filter(|edit| edit.before.is_none());
+            lacking = lacking.or(inserts.flat_map(|edit| &edit.unchanged).next());
         }
-        Ok(Ok(()))
+        Ok(lacking.map_or(Ok(()), |column| {
+            Err(format!("its row has a new key, and is kept without the large column `{column}`; give its table REPLICA IDENTITY FULL"))
+        }))
     }
 
     async fn end_page(
