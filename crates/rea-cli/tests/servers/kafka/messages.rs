@@ -257,6 +257,11 @@ fn debeziums_schema_gives_values_their_forms() {
 
     send("t", Value::Null, Value::Null);
     assert_eq!(site.synced(), json!({}));
+
+    // As after a change of key.
+    send("c", json!({ "a": 1, "b": "x:y" }), row("__debezium_unavailable_value"));
+    assert!(site.rea(&["run", "--once"]).out.contains("without the large column `body`"));
+    assert_eq!(site.dump_text("main").len(), 1);
 }
 
 #[test]

@@ -97,8 +97,8 @@ fn partitions_reorder_neither_a_truncate_nor_a_change_of_key(server: &Server) {
     );
 }
 
-on_each!(shared what_cannot_be_told_of_a_row_or_a_partition_deletes_nothing_unseen: postgres);
-fn what_cannot_be_told_of_a_row_or_a_partition_deletes_nothing_unseen(server: &Server) {
+on_each!(shared a_truncate_deletes_nothing_of_another_partition_or_database: postgres);
+fn a_truncate_deletes_nothing_of_another_partition_or_database(server: &Server) {
     let Some(brokers) = shared_brokers() else { return };
     let (topic, schema) = (Topic::create(&brokers), format!(
         "{SCHEMA} PARTITION BY RANGE (id); CREATE TABLE low PARTITION OF item FOR VALUES FROM (0) TO (10);
@@ -122,8 +122,4 @@ fn what_cannot_be_told_of_a_row_or_a_partition_deletes_nothing_unseen(server: &S
     };
     assert_eq!(ids_after(0, "INSERT INTO item VALUES (11, 'a', 'a'); TRUNCATE low"), ["11"]);
     assert_eq!(ids_after(1, "INSERT INTO item VALUES (12, 'b', 'b'); TRUNCATE item"), ["11"]);
-
-    let long = "UPDATE item SET body = (SELECT string_agg(md5(i::text), '') FROM generate_series(1, 500) i); UPDATE item SET id = 13";
-    assert_eq!(ids_after(0, long), ["13"]);
-    assert!(other.rea(&["dead", "list"]).out.contains("large column `body`"));
 }
