@@ -5,8 +5,6 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 use std::sync::{Arc, RwLock, Weak};
 
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use serde_json::Value;
 
@@ -70,16 +68,7 @@ impl Gateway {
     }
 
     pub fn with_tls(engine: &str, certificates: &Certificates) -> Self {
-        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let config = ServerConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_no_client_auth()
-            .with_single_cert(
-                vec![CertificateDer::from_pem_slice(certificates.server.as_bytes()).unwrap()],
-                PrivateKeyDer::from_pem_slice(certificates.server_key.as_bytes()).unwrap(),
-            );
-        Self::start(engine, Some(Arc::new(config.unwrap())))
+        Self::start(engine, Some(Arc::new(certificates.server_config())))
     }
 
     fn start(engine: &str, tls: Option<Arc<ServerConfig>>) -> Self {

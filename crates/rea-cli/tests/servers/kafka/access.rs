@@ -3,8 +3,6 @@
 use std::sync::Arc;
 
 use rustls::ServerConfig;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 
@@ -37,19 +35,10 @@ fn it_logs_in_over_tls_and_says_what_is_wrong_with_either() {
 
     let (certificates, runtime) =
         (Certificates::new("127.0.0.1"), tokio::runtime::Runtime::new().unwrap());
-    let config =
-        ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_no_client_auth()
-            .with_single_cert(
-                vec![CertificateDer::from_pem_slice(certificates.server.as_bytes()).unwrap()],
-                PrivateKeyDer::from_pem_slice(certificates.server_key.as_bytes()).unwrap(),
-            );
     let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
     (broker.advertised, broker.arguments) =
         (listener.local_addr().unwrap().to_string(), vec!["--authentication"]);
-    runtime.spawn(end_tls(listener, config.unwrap(), broker.address.clone()));
+    runtime.spawn(end_tls(listener, certificates.server_config(), broker.address.clone()));
     broker.restart();
 
     let site = Site::new(MUSIC, ALBUMS);
