@@ -73,10 +73,14 @@ impl Drop for Running {
 }
 
 impl Running {
+    pub fn signal(&self, name: &str) {
+        let kill = format!("kill -{name} {}", self.0.id());
+        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+    }
+
     /// Stops it with SIGTERM, and returns its exit code.
     pub fn terminate(mut self) -> Option<i32> {
-        let kill = format!("kill -TERM {}", self.0.id());
-        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+        self.signal("TERM");
         self.0.wait().unwrap().code()
     }
 }

@@ -51,12 +51,12 @@ fn the_index_ends_equal_to_its_source_and_readers_never_notice() {
             write(40);
             drop(crew.remove(0));
             write(20);
-            signal(&crew[0], "STOP");
+            crew[0].signal("STOP");
             check(&rig, write(20));
 
             crew.push(hands.spawn(&INDEX));
             write(30);
-            signal(&crew[0], "CONT");
+            crew[0].signal("CONT");
             write(30);
             assert_eq!(crew.remove(1).terminate(), Some(0));
             crew.push(hands.spawn(&INDEX));

@@ -124,16 +124,6 @@ fn beside(rig: &Rig) -> Site {
     site
 }
 
-fn signal(process: &Running, name: &str) {
-    assert!(
-        Command::new("sh")
-            .args(["-c", &format!("kill -{name} {}", process.0.id())])
-            .status()
-            .unwrap()
-            .success()
-    );
-}
-
 fn workers(capture: &Site) -> usize {
     let status: Value =
         serde_json::from_str(&capture.rea(&["status", "--json"]).out).unwrap_or_default();

@@ -63,7 +63,7 @@ fn a_frozen_workers_late_write_revives_nothing(source: &Server) {
     });
     rig.sql("UPDATE item SET name = 'stale' WHERE id = 1");
     eventually(|| held.lock().unwrap().is_some());
-    signal(&frozen, "STOP");
+    frozen.signal("STOP");
     let _other = other.spawn(&INDEX);
     let expected = json!({ "2": { "id": 2, "name": "2" } });
     assert_eq!(rig.after("DELETE FROM item WHERE id = 1"), expected);
@@ -74,7 +74,7 @@ fn a_frozen_workers_late_write_revives_nothing(source: &Server) {
             && request.forward().json().to_string().contains("index_not_found")
     );
     gateway.heal();
-    signal(&frozen, "CONT");
+    frozen.signal("CONT");
     eventually(|| workers(&rig) == 2);
     assert_eq!(
         rig.after("INSERT INTO item VALUES (3, '3'); DELETE FROM item WHERE id = 3"),
@@ -148,10 +148,10 @@ fn a_capturing_process_that_was_frozen_stands_by() {
     until_it_says(&second, "standing by", 1);
     assert_eq!(push(&second, 2), 503);
 
-    signal(&frozen, "STOP");
+    frozen.signal("STOP");
     until_it_says(&second, "listening on", 1);
     assert_eq!(push(&second, 3) / 100, 2);
-    signal(&frozen, "CONT");
+    frozen.signal("CONT");
     until_it_says(&first, "standing by", 1);
     drop(successor);
     until_it_says(&first, "listening on", 2);
@@ -197,11 +197,11 @@ fn a_standby_takes_the_database_from_a_process_that_is_frozen(source: &Server) {
     let (frozen, second) = (rig.start(), beside(&rig));
     let _standby = second.spawn(&[]);
     until_it_says(&second, "standing by", 1);
-    signal(&frozen, "STOP");
+    frozen.signal("STOP");
     rig.sql("DELETE FROM item WHERE id = 1");
     until_it_says(&second, "listening on", 1);
     second.wait();
-    signal(&frozen, "CONT");
+    frozen.signal("CONT");
     until_it_says(&rig, "standing by", 1);
     rig.sql("UPDATE item SET name = 'new'");
     second.wait();
